@@ -1,0 +1,12 @@
+/* The descriptions built into the library: data/catalog.jsonl, one a line, sorted by id. */
+#ifndef SM_MODEL_CATALOG_H
+#define SM_MODEL_CATALOG_H
+
+#include "model/description.h"
+
+size_t sm_catalog_count(void);
+/* Finds "owner/name" or a bare "name", in any letter case. No entry is parsed. */
+bool sm_catalog_find(const char *name, size_t *index);
+sm_status sm_catalog_open(size_t index, sm_model **out, sm_error *error);
+
+#endif
