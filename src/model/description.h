@@ -13,6 +13,7 @@
 
 #include "base/notes.h"
 #include "format/dtype.h"
+#include "format/gguf.h"
 #include "servemem/model.h"
 
 #define SM_NAME_BYTES 96   /* of a short name, with its terminator */
@@ -216,32 +217,6 @@ typedef struct sm_context {
     uint64_t rotary_size; /* elements of a head that rotate; 0 without rotary embeddings */
     bool multimodal_rope;
 } sm_context;
-
-/* ---- GGUF ---- */
-
-typedef struct sm_gguf_tensor {
-    char *name;
-    uint64_t type; /* ggml's number */
-    uint64_t dimensions;
-    uint64_t shape[4]; /* in ggml's order; 1 beyond `dimensions` */
-    uint64_t bytes;
-} sm_gguf_tensor;
-
-/* A metadata entry worth keeping: text, or one number, or a number a layer. */
-typedef struct sm_gguf_fact {
-    char *key;
-    char *text; /* NULL for numbers */
-    double *values;
-    size_t value_count;
-} sm_gguf_fact;
-
-typedef struct sm_gguf_contents {
-    char *file; /* its name, or its first split's; NULL when absent */
-    sm_gguf_tensor *tensors;
-    size_t tensor_count;
-    sm_gguf_fact *facts;
-    size_t fact_count;
-} sm_gguf_contents;
 
 /* ---- The model ---- */
 
