@@ -17,7 +17,7 @@ typedef enum sm_config_file {
     SM_CONFIG_GPTQ,
     SM_CONFIG_AWQ,
     SM_CONFIG_MODELOPT,
-    SM_CONFIG_SENTENCE_MODULES,
+    SM_CONFIG_SENTENCE,
     SM_CONFIG_FILE_COUNT
 } sm_config_file;
 

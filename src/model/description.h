@@ -200,6 +200,7 @@ typedef struct sm_encoder {
     uint64_t max_tiles;      /* in one item, thumbnail included */
     uint64_t max_patches;    /* positions that the tower runs for one item */
     uint64_t max_tokens;     /* embeddings that one item puts into the prompt */
+    uint64_t max_pixels;     /* of one image, when the resolution is free */
     uint64_t max_video_pixels;
     uint64_t deepstack_levels; /* further embeddings a token, fed to early layers */
     bool takes_video;
@@ -216,6 +217,8 @@ typedef struct sm_context {
     uint64_t rope_original_positions;
     uint64_t rotary_size; /* elements of a head that rotate; 0 without rotary embeddings */
     bool multimodal_rope;
+    bool local_rope;           /* sliding layers have rotary frequencies of their own */
+    uint64_t sentence_length; /* sentence-transformers' max_seq_length */
 } sm_context;
 
 /* ---- The model ---- */
@@ -242,6 +245,11 @@ struct sm_model {
     uint64_t state_chunk;      /* tokens in one chunk of a Mamba 2 scan */
     bool tied_head;
     bool gated_mlp;
+    bool key_is_value;    /* Gemma 4's full layers store no value projection */
+    bool attention_sinks; /* a learned logit a head */
+    bool attention_gate;  /* the query projection also yields a gate on the output */
+    bool attention_softcap;
+    bool logit_softcap;
     sm_context context;
     sm_latent latent;
 
