@@ -1,0 +1,64 @@
+#include <errno.h>
+#include <string.h>
+
+#include "cli.h"
+
+static void print_commands(FILE *out)
+{
+    fputs("servemem plans, measures and reuses the memory of vLLM, SGLang and llama.cpp.\n\n"
+          "usage: servemem COMMAND [options]\n\n",
+          out);
+    for (int order = 0; order < 100; order++)
+        for (const cli_command *const *command = cli_commands; *command; command++)
+            if ((*command)->order == order)
+                fprintf(out, "  %-10s%s\n", (*command)->name, (*command)->summary);
+    fputs("\n`servemem COMMAND --help` shows a command's options; `servemem --version`, the release.\n"
+          "Try: servemem plan Qwen/Qwen3-8B --gpu h200\n",
+          out);
+}
+
+static bool is_help(const char *word)
+{
+    return !strcmp(word, "--help") || !strcmp(word, "-h");
+}
+
+static int run(const char *name, int argc, char **argv, bool wants_help)
+{
+    for (int i = 0; i < argc && strcmp(argv[i], "--") != 0; i++)
+        wants_help |= is_help(argv[i]);
+    for (const cli_command *const *command = cli_commands; *command; command++) {
+        if (strcmp((*command)->name, name) != 0)
+            continue;
+        if (!wants_help)
+            return (*command)->run(argc, argv);
+        fputs((*command)->help, stdout);
+        return CLI_OK;
+    }
+    return cli_failf("'%.100s' is not a command; `servemem --help` lists them", name);
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_commands(stderr);
+        return CLI_BAD_INPUT;
+    }
+    if (!strcmp(argv[1], "--version")) {
+        printf("servemem %s\n", sm_version());
+        return CLI_OK;
+    }
+    if (!is_help(argv[1]) && strcmp(argv[1], "help") != 0)
+        return run(argv[1], argc - 2, argv + 2, false);
+    if (argc > 2)
+        return run(argv[2], 0, NULL, true);
+    print_commands(stdout);
+    return CLI_OK;
+}
+
+int main(int argc, char **argv)
+{
+    int code = dispatch(argc, argv);
+    if (fflush(stdout) || ferror(stdout))
+        return cli_failf("cannot write the output: %s", strerror(errno));
+    return code;
+}

@@ -1,0 +1,111 @@
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "cli.h"
+
+/* Whether a progress line is on the screen. */
+static bool progress_shown;
+
+static void clear_progress(void)
+{
+    if (progress_shown)
+        fputs("\r\033[K", stderr);
+    progress_shown = false;
+}
+
+void cli_progress(void *context, uint64_t files_done, uint64_t files_total)
+{
+    (void)context;
+    clear_progress();
+    if (files_done < files_total && isatty(STDERR_FILENO)) {
+        fprintf(stderr, "reading headers: %" PRIu64 " of %" PRIu64, files_done, files_total);
+        progress_shown = true;
+    }
+}
+
+int cli_failf(const char *format, ...)
+{
+    char message[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    sm_text_make_printable(message);
+    clear_progress();
+    fprintf(stderr, "servemem: %s\n", message);
+    return CLI_BAD_INPUT;
+}
+
+int cli_fail(const sm_error *error)
+{
+    return cli_failf("%s", error->message);
+}
+
+int cli_print_json(const sm_doc *doc, sm_doc_style style)
+{
+    sm_error error;
+    char *text;
+    if (sm_doc_json(doc, style, &text, &error) != SM_OK)
+        return cli_fail(&error);
+    puts(text);
+    sm_free(text);
+    return CLI_OK;
+}
+
+static char *printable_copy(const char *text)
+{
+    char *copy = text ? strdup(text) : NULL;
+    if (copy)
+        sm_text_make_printable(copy);
+    return copy;
+}
+
+void cli_print_text(FILE *out, const char *text)
+{
+    char *copy = printable_copy(text);
+    if (copy)
+        fputs(copy, out);
+    free(copy);
+}
+
+void cli_print_wrapped(FILE *out, int indent, const char *text)
+{
+    /* Off a terminal a message stays on one line, where grep finds it. */
+    struct winsize window = {0};
+    bool wraps = !ioctl(fileno(out), TIOCGWINSZ, &window) && window.ws_col > indent + 20;
+    size_t room = wraps ? (size_t)(window.ws_col - indent - 1) : SIZE_MAX;
+    char *copy = printable_copy(text);
+    for (const char *rest = copy ? copy : "";;) {
+        const char *cut = strlen(rest) > room ? memrchr(rest, ' ', room + 1) : NULL;
+        if (!cut) {
+            fprintf(out, "%s\n", rest);
+            break;
+        }
+        fprintf(out, "%.*s\n%*s", (int)(cut - rest), rest, indent, "");
+        rest = cut + 1;
+    }
+    free(copy);
+}
+
+void cli_print_warnings(const sm_doc *warnings)
+{
+    fflush(stdout);
+    for (size_t i = 0; i < sm_doc_count(warnings); i++) {
+        fprintf(stderr, "%swarning:%s ", cli_ansi(stderr, CLI_YELLOW), cli_ansi(stderr, CLI_PLAIN));
+        cli_print_wrapped(stderr, (int)strlen("warning: "), sm_doc_string(sm_doc_item(warnings, i), "message"));
+    }
+}
+
+const char *cli_ansi(FILE *out, cli_style style)
+{
+    static const char *const codes[] = {"\033[0m",  "\033[1m",  "\033[2m",  "\033[31m", "\033[32m",
+                                        "\033[33m", "\033[34m", "\033[35m", "\033[36m"};
+    const char *no_color = getenv("NO_COLOR");
+    const char *terminal = getenv("TERM");
+    bool plain = (no_color && *no_color) || (terminal && !strcmp(terminal, "dumb")) || !isatty(fileno(out));
+    return plain ? "" : codes[style];
+}

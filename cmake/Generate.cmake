@@ -1,0 +1,36 @@
+# Sources that are written at configure time.
+
+# The table behind src/base/data.h: the files of data/, each followed by a NUL.
+function(servemem_embed_data out)
+  set(root ${PROJECT_SOURCE_DIR}/data)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${root}/*.tsv ${root}/*.json ${root}/*.jsonl ${root}/*.html ${root}/*.css)
+  set(blobs "")
+  set(rows "")
+  foreach(path ${files})
+    file(RELATIVE_PATH name ${root} ${path})
+    string(MAKE_C_IDENTIFIER "sm_data_${name}" id)
+    string(APPEND blobs "EMBED(${id}, \"${path}\")\n")
+    string(APPEND rows "    {\"${name}\", ${id}, ${id}_end},\n")
+  endforeach()
+  set(source ${PROJECT_BINARY_DIR}/generated/data.c)
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/data.c.in ${source} @ONLY)
+  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${files}")
+  set(${out} ${source} PARENT_SCOPE)
+endfunction()
+
+# The table of subcommands: cli/cmd_NAME.c defines cli_command_NAME.
+function(servemem_list_commands out)
+  file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/cmd_*.c)
+  set(declarations "")
+  set(rows "")
+  foreach(path ${files})
+    if(path MATCHES "/cmd_([a-z]+)\\.c$")
+      string(APPEND declarations "extern const cli_command cli_command_${CMAKE_MATCH_1};\n")
+      string(APPEND rows "&cli_command_${CMAKE_MATCH_1}, ")
+    endif()
+  endforeach()
+  set(source ${PROJECT_BINARY_DIR}/generated/commands.c)
+  file(CONFIGURE OUTPUT ${source} @ONLY
+       CONTENT "#include \"cli.h\"\n@declarations@const cli_command *const cli_commands[] = {@rows@NULL};\n")
+  set(${out} ${source} PARENT_SCOPE)
+endfunction()

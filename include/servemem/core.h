@@ -1,0 +1,58 @@
+/* Statuses, errors, sizes and text: what every other header builds on.
+ *
+ * The library never prints, exits or keeps global state. A function that can fail returns an sm_status, gives its
+ * results through out-parameters, and describes a failure in the caller's sm_error, which may be NULL. */
+#ifndef SERVEMEM_CORE_H
+#define SERVEMEM_CORE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define SM_VERSION "0.1.0"
+
+#ifdef __cplusplus
+#define SM_API extern "C" __attribute__((visibility("default")))
+#else
+#define SM_API __attribute__((visibility("default")))
+#endif
+
+typedef enum sm_status {
+    SM_OK = 0,
+    SM_ERROR_MEMORY = 1,      /* an allocation failed */
+    SM_ERROR_USAGE = 2,       /* an option or argument is wrong */
+    SM_ERROR_INPUT = 3,       /* a file or an answer is malformed, or over a limit */
+    SM_ERROR_NOT_FOUND = 4,   /* no such file, repository or revision */
+    SM_ERROR_ACCESS = 5,      /* no permission: a gated repository, a bad token */
+    SM_ERROR_NETWORK = 6,     /* a server is unreachable, failing or too slow */
+    SM_ERROR_SYSTEM = 7,      /* the operating system refused */
+    SM_ERROR_UNSUPPORTED = 8, /* well formed, but newer than this release or not modelled */
+    SM_ERROR_CANCELLED = 9,
+} sm_status;
+
+typedef struct sm_error {
+    sm_status status;
+    char message[1020]; /* one line of printable UTF-8: what, where, and what to do */
+} sm_error;
+
+/* The version of the library that is loaded. */
+SM_API const char *sm_version(void);
+
+/* Frees a string that the library returned. */
+SM_API void sm_free(void *text);
+
+/* Reads "4096", "512MiB", "79.25GiB", "80GB" or "2G" (a lone K, M, G or T is binary). */
+SM_API sm_status sm_size_parse(const char *text, uint64_t *bytes, sm_error *error);
+
+/* A short string returned by value, so that a call can stand among printf's arguments: sm_size_text(n).text. */
+typedef struct sm_short_text {
+    char text[32];
+} sm_short_text;
+
+SM_API sm_short_text sm_size_text(uint64_t bytes);  /* "15.27 GiB" */
+SM_API sm_short_text sm_count_text(uint64_t count); /* "418,688" */
+
+/* Makes untrusted text safe for a terminal, in place: controls, direction overrides and broken UTF-8 become '?'. */
+SM_API void sm_text_make_printable(char *text);
+
+#endif

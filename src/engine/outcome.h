@@ -1,0 +1,60 @@
+/* What an engine's rules give for one set-up. src/plan turns it into the plan's document; docs/plan.md defines the
+ * figures. A figure left at SM_OVERFLOW becomes an error there. */
+#ifndef SM_ENGINE_OUTCOME_H
+#define SM_ENGINE_OUTCOME_H
+
+#include "base/json.h"
+#include "device/gpus.h"
+
+/* Disjoint parts that add up to the engine's ready memory on one device. Other processes are added by src/plan. */
+typedef struct sm_breakdown {
+    uint64_t weights_bytes, kv_pool_bytes, recurrent_state_bytes, activations_bytes, encoder_bytes, graphs_bytes,
+        runtime_bytes;
+} sm_breakdown;
+
+/* A change that may mend a refusal or a risk. src/plan offers it only after it has been planned and fits. */
+typedef struct sm_suggestion {
+    const char *code; /* a literal */
+    char message[200];
+    char flags[200]; /* as on a shell line: "--max-num-seqs 256", or "NAME=value" */
+} sm_suggestion;
+
+typedef struct sm_outcome {
+    /* On the fullest device. These may overlap. */
+    struct {
+        uint64_t weights_bytes, kv_pool_bytes, recurrent_state_bytes, activations_bytes, encoder_bytes, graphs_bytes,
+            runtime_bytes, ready_bytes, peak_bytes, offloaded_bytes;
+    } memory;
+    struct {
+        uint64_t request_bytes, pool_tokens, usable_tokens, pool_low_bytes, pool_high_bytes;
+        double max_concurrency; /* requests of the full context that the pool holds */
+    } kv;
+
+    uint64_t context_tokens;  /* of one request, as resolved */
+    uint64_t longest_context; /* that the model allows under these flags, memory aside */
+    uint64_t max_requests;    /* that the scheduler runs at once, memory aside; 0 for no bound */
+    uint64_t replicas;        /* pools that serve requests side by side (data parallelism); 0 counts as 1 */
+    bool at_risk;             /* starts as predicted, but may not within the range; a warning says why */
+
+    sm_breakdown devices[SM_MAX_DEVICES]; /* by rank; none on the CPU */
+    size_t device_count;
+    size_t fullest; /* the rank that `memory` describes */
+    sm_breakdown host;
+
+    sm_json settings;  /* begun by the caller; every setting as resolved, in the engine's snake_case */
+    sm_notes refusals; /* in the order in which the engine checks; the first is reported */
+    sm_notes warnings, assumptions;
+    sm_suggestion suggestions[8];
+    size_t suggestion_count;
+} sm_outcome;
+
+uint64_t sm_breakdown_total(const sm_breakdown *breakdown);
+
+/* src/plan itself tries a shorter context, a smaller cache type and more GPUs; suggest what else might help. */
+void sm_outcome_suggest(sm_outcome *outcome, const char *code, const char *message, const char *flags_format, ...)
+    SM_PRINTF(4, 5);
+
+void sm_outcome_begin(sm_outcome *outcome);
+void sm_outcome_free(sm_outcome *outcome);
+
+#endif
