@@ -185,6 +185,17 @@ char *sm_trim(char *text)
     return text;
 }
 
+void sm_text_fold(const char *text, char *folded, size_t capacity)
+{
+    size_t size = 0;
+    for (; *text && size + 1 < capacity; text++) {
+        char lower = (char)(*text >= 'A' && *text <= 'Z' ? *text - 'A' + 'a' : *text);
+        if ((lower >= 'a' && lower <= 'z') || (lower >= '0' && lower <= '9'))
+            folded[size++] = lower;
+    }
+    folded[size] = '\0';
+}
+
 size_t sm_edit_distance(const char *a, const char *b)
 {
     enum { LONGEST = 63 };

@@ -28,6 +28,9 @@ bool sm_word_in(const char *word, const char *list);
 /* Cuts white space from both ends, in place. */
 char *sm_trim(char *text);
 
+/* Keeps the letters and digits alone, in lower case: "RTX-4090" becomes "rtx4090". */
+void sm_text_fold(const char *text, char *folded, size_t capacity);
+
 /* Edits between two words, for "did you mean". Only the first 63 bytes of each count. */
 size_t sm_edit_distance(const char *a, const char *b);
 

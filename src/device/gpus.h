@@ -38,7 +38,9 @@ bool sm_gpu_next(const char **cursor, sm_gpu *gpu);
 /* Forgives case, spacing and vendor words. An unknown name fails with the nearest one as a suggestion. */
 sm_status sm_gpu_find(const char *name, sm_gpu *gpu, sm_error *error);
 
-/* A card that is known only by its memory: the rest is taken from the table's nearest in size. */
+void sm_gpu_resize(sm_gpu *gpu, uint64_t total_bytes);
+
+/* A card that is known only by its memory: the rest, the name too, is that of the table's nearest in size. */
 void sm_gpu_from_memory(uint64_t total_bytes, sm_gpu *gpu);
 
 #endif

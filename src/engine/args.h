@@ -79,14 +79,20 @@ void sm_args_remove(sm_args *args, const char *name);
 /* Reads the flag at words[*at] with its values, and moves `*at` past them. */
 sm_status sm_args_read(sm_args *args, const sm_words *words, size_t *at, sm_error *error);
 
-/* Adds the flags that variables and a YAML --config file stand for, beneath those that were typed. */
-sm_status sm_args_add_implicit(sm_args *args, sm_error *error);
+/* Appends a flag with no value yet, spelt by the first `size` bytes; NULL when memory is short. */
+sm_arg *sm_args_append(sm_args *args, const char *spelling, size_t size);
 
-/* The row of `table` that has the flag in `word`, or NULL. */
+/* Adds the flags that variables and a YAML file (NULL for none) stand for, beneath those that were typed. */
+sm_status sm_args_add_implicit(sm_args *args, const char *config_path, sm_error *error);
+
+/* The row of `table` that has the flag in `word`, or NULL. `off` may be NULL. */
 const sm_flag *sm_flag_find(const sm_flag *table, const char *word, bool *off);
 
-/* Appends the flags as a launch line would have them. */
-void sm_args_to_words(const sm_args *args, sm_words *words);
+/* How many of the words after words[at] are its values. `flag` is NULL for one that no table has. */
+size_t sm_flag_value_count(const sm_flag *flag, const sm_words *words, size_t at);
+
+/* Starts with a hyphen and is no negative number. */
+bool sm_is_flag(const char *word);
 
 sm_status sm_args_copy(const sm_args *args, sm_args *copy, sm_error *error);
 void sm_args_free(sm_args *args);

@@ -48,10 +48,14 @@ typedef struct sm_engine {
      * bound. `fit` calls this thousands of times, so it does no I/O and takes well under a millisecond. */
     sm_status (*plan)(const sm_engine_input *input, sm_outcome *outcome, sm_error *error);
 
-    /* Writes a set-up as this engine's flags. An engine that uses whatever GPUs it finds ignores the parallel sizes. */
+    /* Writes a set-up as this engine's flags, so that they plan the same on an open-ended number of GPUs. */
     void (*apply)(const sm_setup *setup, sm_args *args);
 } sm_engine;
 
 extern const sm_engine sm_engine_vllm, sm_engine_sglang, sm_engine_llamacpp;
+extern const sm_engine *const sm_engines[]; /* ends with NULL */
+
+/* Forgives case and punctuation ("llamacpp"); NULL for an unknown name. */
+const sm_engine *sm_engine_find(const char *name);
 
 #endif

@@ -36,6 +36,12 @@ typedef struct sm_outcome {
     uint64_t replicas;        /* pools that serve requests side by side (data parallelism); 0 counts as 1 */
     bool at_risk;             /* starts as predicted, but may not within the range; a warning says why */
 
+    /* What the KV connector saves for one block of a prefix, over all layers and ranks; zeros where it cannot run. */
+    struct {
+        uint64_t tokens, bytes;
+        uint64_t keys; /* under which those bytes are stored */
+    } saved_block;
+
     sm_breakdown devices[SM_MAX_DEVICES]; /* by rank; none on the CPU */
     size_t device_count;
     size_t fullest; /* the rank that `memory` describes */
