@@ -1,0 +1,23 @@
+/* Runs: real start-ups, in documents with the keys of a plan. docs/runs.md describes them and the files that hold
+ * them, and docs/explain.md what is read from a log. */
+#ifndef SERVEMEM_RUN_H
+#define SERVEMEM_RUN_H
+
+#include "plan.h"
+
+/* Reads a log of vLLM, SGLang or llama.cpp to its end, in constant memory. `name` stands for it in errors. A start-up
+ * that failed is no error: its run has a refusal and advice. */
+SM_API sm_status sm_explain(int descriptor, const char *name, sm_doc **run, sm_error *error);
+
+/* Reads files of run records, tables of runs or logs into one array of runs. "-" is standard input. */
+SM_API sm_status sm_runs_read(size_t count, const char *const *paths, sm_doc **runs, sm_error *error);
+
+/* Plans each run and gives the errors. A model is looked for under `models_folder`, which may be NULL, then in the
+ * catalog, then wherever sm_model_open looks. A run that cannot be planned is listed, and is no error. */
+SM_API sm_status sm_runs_validate(const sm_doc *runs, const char *models_folder, sm_doc **validation, sm_error *error);
+
+/* Corrects the request's plans by what the runs in a file that resemble it showed, and says so in their
+ * `assumptions`. Call it once, when the request is otherwise complete. */
+SM_API sm_status sm_request_calibrate(sm_request *request, const char *runs_path, sm_error *error);
+
+#endif

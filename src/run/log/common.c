@@ -1,0 +1,305 @@
+/* Messages of Python, PyTorch, the Hub client, transformers and the system, which any engine
+ * passes on, and the handlers that the engines' rules share. */
+#include "run/log/rule.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <string.h>
+
+/* A rank's tag stands in the prefix, which this bounds. */
+#define PREFIX_BYTES 320
+
+double sm_log_group(const sm_log_match *match, size_t index)
+{
+    return sm_log_number(match->group[index]);
+}
+
+/* Appends the first `tag` that digits follow, as in "Worker_PP0_TP1" or "[... DP0 TP1]". */
+static size_t append_tag(sm_log_span prefix, const char *tag, char *key, size_t used)
+{
+    size_t size = strlen(tag);
+    for (size_t i = 1; i + size < prefix.size; i++) {
+        const char *at = prefix.at + i;
+        if (*at != *tag || isalnum((unsigned char)at[-1]) || memcmp(at, tag, size) != 0)
+            continue;
+        size_t end = size;
+        while (i + end < prefix.size && end < size + 7 && isdigit((unsigned char)at[end]))
+            end++;
+        if (end == size)
+            continue;
+        if (used)
+            key[used++] = ' ';
+        memcpy(key + used, at, end);
+        return used + end;
+    }
+    return used;
+}
+
+sm_log_device *sm_log_rank(sm_log_state *state, const sm_log_match *match)
+{
+    static const char *const tags[] = {"DP", "PP", "TP"};
+    if (state->stage == SM_LOG_READY)
+        return NULL;
+    sm_log_span prefix = match->before;
+    prefix.size = sm_min(prefix.size, PREFIX_BYTES);
+    char key[sizeof state->host.key];
+    size_t used = 0;
+    for (size_t i = 0; i < SM_COUNT(tags); i++)
+        used = append_tag(prefix, tags[i], key, used);
+    if (!used)
+        used = append_tag(prefix, "rank=", key, used);
+    if (!used && sm_log_has(prefix, "Worker"))
+        used = append_tag(prefix, "pid=", key, used);
+    return sm_log_device_for(state, (sm_log_span){key, used});
+}
+
+bool sm_log_restarts(sm_log_state *state)
+{
+    state->saw_new_start = state->stage >= SM_LOG_LOADING || state->failure.cause;
+    return state->saw_new_start;
+}
+
+bool sm_log_on_setting(sm_log_state *state, const sm_log_match *match)
+{
+    if (state->stage != SM_LOG_READY)
+        sm_log_set(state, sm_log_span_of(match->rule->name), match->group[0], match->rule->what);
+    return true;
+}
+
+static int band_of(sm_log_cause cause)
+{
+    if (cause >= SM_CAUSE_SAMPLER_OUT_OF_MEMORY)
+        return SM_CAUSE_SAMPLER_OUT_OF_MEMORY;
+    return cause >= SM_CAUSE_OUT_OF_MEMORY ? SM_CAUSE_OUT_OF_MEMORY : (int)cause;
+}
+
+/* The engines log errors that they survive, whole tracebacks included, at these levels. */
+static bool is_survived(const sm_log_match *match)
+{
+    sm_log_span prefix = match->before;
+    prefix.size = sm_min(prefix.size, PREFIX_BYTES);
+    return sm_log_has(prefix, "DEBUG ") || sm_log_has(prefix, "WARNING ") || sm_log_has(prefix, "Ignore import error");
+}
+
+/* Python quotes source in a traceback, and the source holds the messages themselves. */
+static bool is_source(const sm_log_match *match)
+{
+    sm_log_span before = match->before;
+    return before.size > 2 && before.at[before.size - 1] == '"' && strchr("(f ", before.at[before.size - 2]);
+}
+
+static void record(sm_log_state *state, const sm_log_match *match, sm_log_cause cause, sm_log_span words)
+{
+    sm_log_failure *failure = &state->failure;
+    failure->cause = cause;
+    failure->line = match->line;
+    failure->activity = state->stage == SM_LOG_READY ? SM_LOG_DOING_SERVING : state->activity;
+    failure->vocabulary = state->in_vocabulary;
+    sm_log_copy(failure->words, sizeof failure->words, words);
+    for (size_t i = 0; i < SM_LOG_MAX_GROUPS; i++)
+        failure->figure[i] = sm_log_group(match, i);
+}
+
+/* A running server answers bad requests with errors too; only these end it. */
+static bool can_end_serving(sm_log_cause cause)
+{
+    return cause == SM_CAUSE_OUT_OF_MEMORY || cause == SM_CAUSE_HOST_OUT_OF_MEMORY;
+}
+
+bool sm_log_on_failure(sm_log_state *state, const sm_log_match *match)
+{
+    sm_log_cause cause = (sm_log_cause)match->rule->what;
+    if (band_of(cause) <= band_of(state->failure.cause) || is_survived(match) || is_source(match))
+        return true;
+    if (state->stage != SM_LOG_READY || state->fatal || can_end_serving(cause))
+        record(state, match, cause, match->words);
+    return true;
+}
+
+bool sm_log_on_fatal(sm_log_state *state, const sm_log_match *match)
+{
+    state->fatal = true;
+    return sm_log_on_failure(state, match);
+}
+
+static bool on_request(sm_log_state *state, const sm_log_match *match)
+{
+    (void)state;
+    (void)match;
+    return false;
+}
+
+/* The web server of vLLM starts last. SGLang's starts before its warm-up request. */
+static bool on_listening(sm_log_state *state, const sm_log_match *match)
+{
+    (void)match;
+    if (state->engine == SM_LOG_VLLM)
+        state->stage = SM_LOG_READY;
+    return true;
+}
+
+static bool on_traceback(sm_log_state *state, const sm_log_match *match)
+{
+    state->in_traceback = !is_survived(match);
+    if (!state->chained) {
+        state->activity = SM_LOG_DOING_UNKNOWN;
+        state->in_vocabulary = false;
+    }
+    return true;
+}
+
+static bool on_chain(sm_log_state *state, const sm_log_match *match)
+{
+    state->chained = !is_survived(match);
+    return true;
+}
+
+static bool on_frame(sm_log_state *state, const sm_log_match *match)
+{
+    if (match->rule->what)
+        state->activity = (sm_log_activity)match->rule->what;
+    else
+        state->in_vocabulary = true;
+    return true;
+}
+
+/* The last exception of the first chain stands until a known message explains more. */
+static bool on_exception(sm_log_state *state, const sm_log_match *match)
+{
+    sm_log_span words = match->words;
+    for (; words.at > match->before.at && isalpha((unsigned char)words.at[-1]); words.size++)
+        words.at--;
+    bool replaces = state->chained || strstr(state->failure.words, " validation error");
+    bool is_next = state->in_traceback || match->rule->what;
+    if (!is_next || is_survived(match) || sm_log_has(words, "See root cause above"))
+        return true;
+    state->in_traceback = state->chained = false;
+    if (state->stage == SM_LOG_READY && !state->fatal)
+        return true;
+    if (state->failure.cause < SM_CAUSE_EXCEPTION || (state->failure.cause == SM_CAUSE_EXCEPTION && replaces))
+        record(state, match, SM_CAUSE_EXCEPTION, words);
+    return true;
+}
+
+/* "151936 is not divisible by 5": the number before the key belongs to the message. */
+static bool on_not_divisible(sm_log_state *state, const sm_log_match *match)
+{
+    sm_log_match whole = *match;
+    sm_log_span *number = &whole.group[0];
+    whole.group[1] = match->group[0];
+    *number = (sm_log_span){match->words.at, 0};
+    for (; number->at > match->before.at && isdigit((unsigned char)number->at[-1]); number->size++)
+        number->at--;
+    whole.words = (sm_log_span){number->at, number->size + match->words.size};
+    return !number->size || sm_log_on_failure(state, &whole);
+}
+
+static bool on_torch_out_of_memory(sm_log_state *state, const sm_log_match *match)
+{
+    if (isnan(state->total_bytes))
+        state->total_bytes = sm_log_group(match, 0) * SM_LOG_GIB;
+    return sm_log_on_failure(state, match);
+}
+
+/* A shell prints "Killed" alone, or after the process id, for a SIGKILL. */
+static bool on_killed(sm_log_state *state, const sm_log_match *match)
+{
+    return !state->engine || sm_log_on_fatal(state, match);
+}
+
+#define FRAME(key_, activity)                                                                                          \
+    {                                                                                                                  \
+        .key = (key_), .handler = on_frame, .what = SM_LOG_DOING_##activity                                            \
+    }
+#define TORCH_OUT_OF_MEMORY                                                                                            \
+    "(?:\\. Tried to allocate [\\d.]+ \\w+(?:\\. GPU \\d+ has a total capaci?ty of " NUM                               \
+    " GiB of which [\\d.]+ \\w+ is free)?|(?! occurred))"
+
+/* clang-format off */
+static const sm_log_rule rules[] = {
+    /* Text that users or model authors wrote. */
+    {.key = "Received request ", .handler = on_request},
+    {.key = "Generated response ", .handler = on_request},
+    {.key = "Receive: obj=", .handler = on_request},
+    {.key = "Finish: obj=", .handler = on_request},
+    {.key = "_loader: - kv ", .handler = on_request},
+    {.key = "log_server_r: ", .handler = on_request},
+
+    {.key = "Application startup complete", .handler = on_listening},
+
+    {.key = "Traceback (most recent call last)", .handler = on_traceback},
+    {.key = "During handling of the above exception", .handler = on_chain},
+    {.key = "The above exception was the direct cause", .handler = on_chain},
+    {.key = "Error: ", .tail = ".{0,400}", .handler = on_exception},
+    {.key = "Exception: ", .tail = ".{0,400}", .handler = on_exception},
+    {.key = "AssertionError", .tail = "\\s*$", .handler = on_exception},
+    {.key = "Value error, ", .tail = ".{0,400}?(?= \\[type=|$)", .handler = on_exception, .what = 1},
+    {.key = "in vocab_range_from_", .handler = on_frame},
+    FRAME(", in load_model", WEIGHTS),
+    FRAME(", in determine_available_memory", PROFILE),
+    FRAME(", in profile_run", PROFILE),
+    FRAME(", in initialize_kv_cache", POOL),
+    FRAME(", in init_memory_pool", POOL),
+    FRAME(", in _create_buffers", POOL),
+    FRAME(", in compile_or_warm_up_model", GRAPHS),
+    FRAME(", in capture", GRAPHS),
+
+    {.key = "CUDA out of memory", .tail = TORCH_OUT_OF_MEMORY, .handler = on_torch_out_of_memory,
+     .what = SM_CAUSE_OUT_OF_MEMORY},
+    {.key = "HIP out of memory", .tail = TORCH_OUT_OF_MEMORY, .handler = on_torch_out_of_memory,
+     .what = SM_CAUSE_OUT_OF_MEMORY},
+    FAIL("XPU out of memory", SENTENCE, OUT_OF_MEMORY),
+    FAIL("CUDA error: out of memory", NULL, OUT_OF_MEMORY),
+    FAIL("CUDA Error: out of memory", NULL, OUT_OF_MEMORY),
+    FAIL("Cuda failure 2 'out of memory'", NULL, OUT_OF_MEMORY),
+    FAIL("CUBLAS_STATUS_ALLOC_FAILED", NULL, OUT_OF_MEMORY),
+    FAIL("DefaultCPUAllocator: ", "(?:can't allocate|not enough) memory" SENTENCE, HOST_OUT_OF_MEMORY),
+    FAIL("std::bad_alloc", NULL, HOST_OUT_OF_MEMORY),
+    FAIL("[Errno 12] Cannot allocate memory", NULL, HOST_OUT_OF_MEMORY),
+    {.key = "OOMKilled", .tail = "(?!\"?: false)", .handler = sm_log_on_fatal,
+     .what = SM_CAUSE_HOST_OUT_OF_MEMORY},
+    FAIL("Out of memory: Killed process", " \\d+", HOST_OUT_OF_MEMORY),
+    {.key = "Killed ", .tail = "(?: {3}|\\s*$)", .handler = on_killed, .what = SM_CAUSE_KILLED},
+    {.key = "exited with code 137", .handler = on_killed, .what = SM_CAUSE_KILLED},
+    {.key = "exit code: -9", .handler = on_killed, .what = SM_CAUSE_KILLED},
+    {.key = "exit code -9", .handler = on_killed, .what = SM_CAUSE_KILLED},
+    {.key = "Segmentation fault", .handler = on_killed, .what = SM_CAUSE_DIED},
+    {.key = "Illegal instruction", .handler = on_killed, .what = SM_CAUSE_DIED},
+
+    {.key = " is not divisible by ", .tail = "(\\d+)", .handler = on_not_divisible,
+     .what = SM_CAUSE_NOT_DIVISIBLE},
+    FAIL("Weight input_size_per_partition", SKIP(80) "is not divisible by " SENTENCE, NOT_DIVISIBLE),
+    FAIL("Weight output_size_per_partition", SKIP(80) "is not divisible by " SENTENCE, NOT_DIVISIBLE),
+    FAIL("The output_size of gate's and up's weight", SENTENCE, NOT_DIVISIBLE),
+    FAIL("CUDA error: invalid device ordinal", NULL, TOO_FEW_GPUS),
+    FAIL("No CUDA GPUs are available", NULL, NO_DEVICE),
+    FAIL("Found no NVIDIA driver", SENTENCE, NO_DEVICE),
+    FAIL("The NVIDIA driver on your system is too old", SENTENCE, NO_DEVICE),
+    FAIL("no kernel image is available", SENTENCE, GPU_TOO_OLD),
+    FAIL("The quantization method ", "\\S+ is not supported for the current GPU"
+         "(?:\\. Minimum capability: \\d+\\. Current capability: \\d+)?", GPU_TOO_OLD),
+
+    FAIL("403 Forbidden: ", SENTENCE, NO_ACCESS),
+    FAIL("Cannot access gated repo", SENTENCE, NO_ACCESS),
+    FAIL("You are trying to access a gated repo", NULL, NO_ACCESS),
+    FAIL("Invalid credentials in Authorization header", NULL, NO_ACCESS),
+    FAIL("Repository Not Found for url", SENTENCE, MODEL_NOT_FOUND),
+    FAIL("is not a local folder and is not a valid model identifier", NULL, MODEL_NOT_FOUND),
+    FAIL("Repo id must ", SENTENCE, MODEL_NOT_FOUND),
+    FAIL("We couldn't connect to ", SENTENCE, NO_CONNECTION),
+    FAIL("Cannot find an appropriate cached snapshot", SENTENCE, NO_CONNECTION),
+    FAIL("Error while deserializing header", SENTENCE, BAD_MODEL_FILE),
+    FAIL("The checkpoint you are trying to load has model type", SENTENCE, UNKNOWN_ARCHITECTURE),
+    FAIL("Model architectures ", SKIP(200) " are not supported for now", UNKNOWN_ARCHITECTURE),
+    FAIL("contains custom code which must be executed", " to correctly load the model", REMOTE_CODE),
+    FAIL("requires you to execute the ", "\\w+ file in that repo", REMOTE_CODE),
+    FAIL("error: unrecognized arguments: ", "[\\w-]+", BAD_FLAG),
+    FAIL("error: argument -", SENTENCE, BAD_FLAG),
+    FAIL("Address already in use", NULL, PORT_IN_USE),
+    FAIL("address already in use", NULL, PORT_IN_USE),
+    FAIL("No space left on device", NULL, DISK_FULL),
+    FAIL("Error while creating shared memory segment", SENTENCE, SHARED_MEMORY),
+};
+/* clang-format on */
+
+const sm_log_rules sm_log_rules_common = {SM_LOG_NO_ENGINE, rules, SM_COUNT(rules)};

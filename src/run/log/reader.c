@@ -1,0 +1,277 @@
+/* From bytes to lines: encodings, colour codes, JSON log drivers, endless lines, and restarts. */
+#include "run/log.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "run/log/document.h"
+#include "run/log/scan.h"
+#include "servemem/run.h"
+
+enum {
+    LINE_BYTES = 128 * 1024,
+    OVERLAP_BYTES = 4096, /* of an overlong line, read again with its next piece so that no message is cut */
+    SHORTEST_KEY = 7,
+    SLICE_BYTES = 64 * 1024,
+    LINES_TO_FIRST_STAMP = 1000,
+};
+
+struct sm_log {
+    sm_log_scanner *scanner;
+    sm_log_state state;
+    sm_log_state ended; /* the latest earlier start-up that came to an end */
+    uint64_t starts, line_number, start_line_number;
+    double elapsed_s;
+
+    bool knows_encoding;
+    sm_encoding encoding;
+    sm_buf undecoded, decoded;
+
+    size_t used;
+    char line[LINE_BYTES + 1];
+};
+
+sm_status sm_log_new(sm_log **log, sm_error *error)
+{
+    sm_log *made = calloc(1, sizeof *made);
+    if (!made)
+        return sm_fail_memory(error);
+    sm_log_state_init(&made->state);
+    made->starts = made->line_number = 1;
+    made->elapsed_s = NAN;
+    sm_status status = sm_log_scanner_new(&made->scanner, error);
+    if (status == SM_OK)
+        *log = made;
+    else
+        free(made);
+    return status;
+}
+
+void sm_log_free(sm_log *log)
+{
+    if (!log)
+        return;
+    sm_log_scanner_free(log->scanner);
+    sm_buf_free(&log->undecoded);
+    sm_buf_free(&log->decoded);
+    free(log);
+}
+
+/* The character of the escape at `text`, whose length goes to `length`. Only ASCII and vLLM's logo matter. */
+static size_t unescape_one(const char *text, size_t size, char *into, size_t *length)
+{
+    *length = 2;
+    if (text[1] != 'u' || size < 6) {
+        *into = (char)(text[1] == 'n' ? '\n' : text[1] == 'r' ? '\r' : text[1] == 't' ? ' ' : text[1]);
+        return 1;
+    }
+    char hex[] = {text[2], text[3], text[4], text[5], '\0'};
+    unsigned long character = strtoul(hex, NULL, 16);
+    *length = 6;
+    if (character == 0x2588) {
+        static const char full_block[] = {'\xe2', '\x96', '\x88'};
+        memcpy(into, full_block, sizeof full_block);
+        return sizeof full_block;
+    }
+    *into = (char)(character < 0x80 ? character : '?');
+    return 1;
+}
+
+/* Docker's json-file driver, journalctl and vLLM's own JSON format put each message in a string. */
+static size_t unescape_json(char *text, size_t size)
+{
+    size_t kept = 0;
+    for (size_t at = 0, length; at < size; at += length) {
+        length = 1;
+        if (text[at] == '\\' && at + 1 < size)
+            kept += unescape_one(text + at, size - at, text + kept, &length);
+        else if (text[at] == '"')
+            text[kept++] = at + 1 < size && (text[at + 1] == ',' || text[at + 1] == '}') ? '\n' : ' ';
+        else
+            text[kept++] = text[at];
+    }
+    return kept;
+}
+
+static size_t strip_colours(char *text, size_t size)
+{
+    size_t kept = 0;
+    for (size_t at = 0; at < size; at++) {
+        if (text[at] != '\033') {
+            text[kept++] = text[at];
+        } else if (at + 1 < size && text[at + 1] == '[') {
+            for (at += 2; at < size && text[at] >= ' ' && text[at] < '@';)
+                at++;
+        }
+    }
+    return kept;
+}
+
+static bool has_ended(const sm_log_state *state)
+{
+    return state->failure.cause || state->stage >= SM_LOG_WARMED_UP;
+}
+
+static void note_launch(sm_log *log, sm_log_span text)
+{
+    double *launch_s = &log->state.stage_s[SM_LOG_LAUNCHED];
+    if (isnan(*launch_s) && log->line_number - log->start_line_number < LINES_TO_FIRST_STAMP)
+        *launch_s = isnan(log->elapsed_s) ? sm_log_stamp(text) : 0;
+}
+
+static sm_status read_segment(sm_log *log, const sm_log_line *line, sm_error *error)
+{
+    note_launch(log, line->text);
+    SM_TRY(sm_log_scan(log->scanner, &log->state, line, error));
+    if (!log->state.saw_new_start)
+        return SM_OK;
+    if (has_ended(&log->state))
+        log->ended = log->state;
+    sm_log_state_init(&log->state);
+    log->starts++;
+    log->start_line_number = log->line_number;
+    note_launch(log, line->text);
+    SM_TRY(sm_log_scan(log->scanner, &log->state, line, error));
+    log->state.saw_new_start = false;
+    return SM_OK;
+}
+
+/* Reads the buffered line, or all but the end of a piece of it. Progress bars divide a line by carriage returns. */
+static sm_status read_line(sm_log *log, bool is_whole, sm_error *error)
+{
+    char *text = log->line;
+    size_t size = log->used;
+    if (size > 2 && text[0] == '{' && text[1] == '"') {
+        size = unescape_json(text, size);
+        for (char *at = text; (at = memchr(at, '\n', size - (size_t)(at - text)));)
+            *at = '\r';
+    }
+    if (memchr(text, '\033', size))
+        size = strip_colours(text, size);
+    size_t limit = is_whole ? size : sm_sub(size, OVERLAP_BYTES);
+    for (size_t start = 0, end; start < limit; start = end + 1) {
+        const char *found = memchr(text + start, '\r', size - start);
+        end = found ? (size_t)(found - text) : size;
+        sm_log_line line = {{text + start, end + 1 - start}, limit - start, log->line_number, log->elapsed_s};
+        text[end] = ' ';
+        if (line.text.size >= SHORTEST_KEY)
+            SM_TRY(read_segment(log, &line, error));
+        text[end] = '\r';
+    }
+    log->used = size - limit;
+    memmove(text, text + limit, log->used);
+    return SM_OK;
+}
+
+static sm_status read_text(sm_log *log, const char *text, size_t size, sm_error *error)
+{
+    while (size) {
+        size_t room = sm_min(size, LINE_BYTES - log->used);
+        const char *end = memchr(text, '\n', room);
+        size_t taken = end ? (size_t)(end - text) : room;
+        memcpy(log->line + log->used, text, taken);
+        log->used += taken;
+        if (end || log->used == LINE_BYTES)
+            SM_TRY(read_line(log, end, error));
+        log->line_number += end != NULL;
+        text += taken + (end != NULL);
+        size -= taken + (end != NULL);
+    }
+    return SM_OK;
+}
+
+/* Reads what waits in `undecoded`: the first bytes, which tell the encoding, or UTF-16. */
+static sm_status read_undecoded(sm_log *log, sm_error *error)
+{
+    sm_buf *raw = &log->undecoded;
+    size_t used = 0;
+    if (raw->failed)
+        return sm_fail_memory(error);
+    if (!log->knows_encoding)
+        log->encoding = sm_text_encoding(raw->data, raw->size, &used);
+    log->knows_encoding = true;
+    if (log->encoding == SM_UTF8) {
+        SM_TRY(read_text(log, raw->data + used, raw->size - used, error));
+        used = raw->size;
+    } else {
+        sm_buf_truncate(&log->decoded, 0);
+        used += sm_text_append_utf16(&log->decoded, raw->data + used, raw->size - used, log->encoding);
+        if (log->decoded.failed)
+            return sm_fail_memory(error);
+        SM_TRY(read_text(log, log->decoded.data, log->decoded.size, error));
+    }
+    memmove(raw->data, raw->data + used, raw->size - used);
+    sm_buf_truncate(raw, raw->size - used);
+    return SM_OK;
+}
+
+sm_status sm_log_feed(sm_log *log, const void *bytes, size_t size, double elapsed_s, sm_error *error)
+{
+    const char *text = bytes;
+    log->elapsed_s = elapsed_s;
+    while (size && (!log->knows_encoding || log->encoding != SM_UTF8)) {
+        size_t taken = sm_min(size, SLICE_BYTES);
+        sm_buf_append(&log->undecoded, text, taken);
+        if (log->knows_encoding || log->undecoded.size >= 4 || log->undecoded.failed)
+            SM_TRY(read_undecoded(log, error));
+        text += taken;
+        size -= taken;
+    }
+    return read_text(log, text, size, error);
+}
+
+bool sm_log_is_ready(const sm_log *log)
+{
+    return log->state.stage == SM_LOG_READY;
+}
+
+sm_status sm_log_finish(sm_log *log, sm_doc **run, sm_error *error)
+{
+    SM_TRY(read_line(log, true, error));
+    /* A container that restarts in a loop is mostly caught in the middle of a start-up. */
+    bool takes_earlier = has_ended(&log->ended) && !has_ended(&log->state);
+    return sm_log_document(takes_earlier ? &log->ended : &log->state, log->starts, run, error);
+}
+
+static sm_status feed_all(sm_log *log, int descriptor, const char *name, sm_error *error)
+{
+    char slice[SLICE_BYTES];
+    for (bool is_first = true;;) {
+        ssize_t got = read(descriptor, slice, sizeof slice);
+        if (got < 0 && errno == EINTR)
+            continue;
+        if (got < 0)
+            return sm_fail_errno(error, "cannot read %s", name);
+        if (!got)
+            return is_first ? sm_fail(error, SM_ERROR_INPUT,
+                                      "%s is empty; the engines log to both standard output and error, so save both "
+                                      "(2>&1)",
+                                      name)
+                            : SM_OK;
+        if (is_first && got >= 2 && !memcmp(slice, "\x1f\x8b", 2))
+            return sm_fail(error, SM_ERROR_INPUT, "%s is compressed; pipe it through zcat", name);
+        is_first = false;
+        SM_TRY(sm_log_feed(log, slice, (size_t)got, NAN, error));
+    }
+}
+
+sm_status sm_explain(int descriptor, const char *name, sm_doc **run, sm_error *error)
+{
+    sm_log *log = NULL;
+    SM_TRY(sm_log_new(&log, error));
+    sm_status status = feed_all(log, descriptor, name, error);
+    if (status == SM_OK)
+        status = sm_log_finish(log, run, error);
+    sm_log_free(log);
+    if (status != SM_OK || sm_log_says_anything(*run))
+        return status;
+    sm_doc_free(*run);
+    *run = NULL;
+    return sm_fail(error, SM_ERROR_INPUT,
+                   "%s has no start-up line of vLLM, SGLang or llama.cpp; give the log from the server's launch on",
+                   name);
+}

@@ -1,0 +1,135 @@
+/* SGLang's messages, from the files of 0.5.23 under srt/. Its "GB" are GiB. */
+#include "run/log/rule.h"
+
+#include <math.h>
+
+/* Of its several hundred arguments, those that bear on memory. */
+static const char sizing_arguments[] =
+    "context_length mem_fraction_static chunked_prefill_size max_total_tokens "
+    "max_running_requests max_prefill_tokens page_size kv_cache_dtype dtype quantization tp_size "
+    "pp_size dp_size ep_size enable_dp_attention cuda_graph_max_bs cuda_graph_max_bs_decode "
+    "disable_cuda_graph disable_radix_cache disable_hybrid_swa_memory swa_full_tokens_ratio "
+    "mamba_full_memory_ratio max_mamba_cache_size mamba_ssm_dtype attention_backend "
+    "speculative_algorithm speculative_draft_model_path speculative_num_draft_tokens "
+    "cpu_offload_gb enable_lora max_lora_rank is_embedding";
+
+static void on_argument(sm_log_state *state, sm_log_span key, sm_log_span value)
+{
+    if (sm_log_is(key, "model_path"))
+        sm_log_copy(state->model, sizeof state->model, value);
+    else if (sm_log_is(key, "revision"))
+        sm_log_copy(state->revision, sizeof state->revision, value);
+    else if (sm_log_is(key, "device"))
+        state->on_cpu = sm_log_is(value, "cpu");
+    else if (sm_log_among(key, sizing_arguments))
+        sm_log_set(state, key, value,
+                   !sm_log_among(value, "False auto 0") && !(sm_log_is(value, "1") && sm_log_has(key, "p_size")));
+}
+
+static bool on_arguments(sm_log_state *state, const sm_log_match *match)
+{
+    if (!sm_log_restarts(state))
+        sm_log_each_item(state, match->after, on_argument);
+    return false;
+}
+
+/* A draft model, a sliding pool and each kind of graph add a line of their own. */
+static bool on_part(sm_log_state *state, const sm_log_match *match)
+{
+    sm_log_device *device = sm_log_rank(state, match);
+    for (size_t i = 0; device && i < SM_LOG_MAX_GROUPS; i++)
+        sm_log_add(&device->part_bytes[match->rule->what], sm_log_group(match, i) * SM_LOG_GIB);
+    return true;
+}
+
+static bool on_final_pool(sm_log_state *state, const sm_log_match *match)
+{
+    sm_log_device *device = sm_log_rank(state, match);
+    if (device)
+        device->part_bytes[SM_LOG_KV_POOL] = sm_log_group(match, 0) * SM_LOG_GIB;
+    return true;
+}
+
+static bool on_architecture(sm_log_state *state, const sm_log_match *match)
+{
+    if (!*state->architecture)
+        sm_log_copy(state->architecture, sizeof state->architecture, match->group[0]);
+    return true;
+}
+
+static bool on_free(sm_log_state *state, const sm_log_match *match)
+{
+    sm_log_device *device = sm_log_rank(state, match);
+    if (device && isnan(device->free_bytes))
+        device->free_bytes = sm_log_group(match, 0) * SM_LOG_GIB;
+    return true;
+}
+
+static bool on_pool_tokens(sm_log_state *state, const sm_log_match *match)
+{
+    if (isnan(state->pool_tokens))
+        state->pool_tokens = sm_log_group(match, 0);
+    return true;
+}
+
+static bool on_summary(sm_log_state *state, const sm_log_match *match)
+{
+    if (state->stage == SM_LOG_READY)
+        return true;
+    state->pool_tokens = sm_log_group(match, 0);
+    if (match->group[1].size) {
+        sm_log_set(state, sm_log_span_of("max_running_requests"), match->group[1], false);
+        sm_log_set(state, sm_log_span_of("context_length"), match->group[2], false);
+    }
+    return true;
+}
+
+#define GB " ?Gi?B"
+#define PART(key_, tail_, part, stage_)                                                                                \
+    {                                                                                                                  \
+        .key = (key_), .tail = (tail_), .handler = on_part, .what = SM_LOG_##part, .stage = SM_LOG_##stage_            \
+    }
+
+/* clang-format off */
+static const sm_log_rule rules[] = {
+    {.key = "server_args=", .tail = "(?:ServerArgs\\(|\\{)", .handler = on_arguments},
+    {.key = "sglang/srt/"},
+    {.key = "launch_server.py"},
+
+    /* model_executor/, mem_cache/memory_pool.py, managers/scheduler.py */
+    {.key = "Load weight begin. ", .tail = "avail mem=" NUM, .handler = on_free, .stage = SM_LOG_LOADING},
+    {.key = "Load weight end. ", .tail = SKIP(40) "type=(\\w+)", .handler = on_architecture, .stage = SM_LOG_LOADED},
+    PART("Load weight end. ", SKIP(400) "mem usage=" NUM GB, WEIGHTS, LOADED),
+    PART("KV Cache is allocated. ", SKIP(100) "KV? size: " NUM GB "(?:, V size: " NUM GB ")?", KV_POOL, POOL_SIZED),
+    {.key = "KV Cache is allocated. ", .tail = SKIP(60) "#tokens: (\\d+)", .handler = on_pool_tokens},
+    {.key = "Post-capture KV sizing: ", .tail = SKIP(120) "KV size: " NUM GB, .handler = on_final_pool,
+     .stage = SM_LOG_POOL_SIZED},
+    PART("Mamba Cache is allocated. ", SKIP(60) "conv_state size: " NUM GB ", ssm_state size: " NUM GB
+         "(?: \\w+ size: " NUM GB " \\w+ size: " NUM GB ")?", RECURRENT, LOADED),
+    PART(" graph end. ", SKIP(1200) "mem usage=" NUM GB, GRAPHS, POOL_SIZED),
+    {.key = "max_total_num_tokens=", .handler = on_summary, .stage = SM_LOG_WARMED_UP,
+     .tail = "(\\d+), (?=chunked_prefill_size|max_prefill_tokens)"
+             "(?:" SKIP(100) "max_running_requests=(\\d+), context_len=(\\d+))?"},
+    {.key = "The server is fired up and ready to roll", .stage = SM_LOG_READY},
+
+    /* Refusals. */
+    FAIL("Not enough memory. Please try to increase --mem-fraction-static", NULL, NO_POOL),
+    FAIL("Loaded weights leave no GPU memory for the KV cache", SKIP(60) "\\. Raise --mem-fraction-static above "
+         NUM, FRACTION_TOO_LOW),
+    FAIL("SWA pool cap (", SKIP(60) "leaves no room" SENTENCE, STATE_POOL),
+    FAIL("Not enough GPU memory for hybrid ", SKIP(60) "\\. Computed " SENTENCE, STATE_POOL),
+    FAIL("Hybrid (mamba/linear-attention) state cache is too small", SKIP(40) "\\. " SENTENCE, STATE_POOL),
+    FAIL("cannot fit ONE worst-case request", SENTENCE, NO_POOL),
+    FAIL("RuntimeError: The memory capacity is unbalanced", SKIP(80) "processes", GPUS_UNBALANCED),
+    FAIL("ValueError: The memory capacity is unbalanced", SKIP(80) "processes", GPUS_UNBALANCED),
+    FAIL("User-specified context_length (", NUM "\\) is greater than the derived context_length \\(" NUM
+         "\\)(?=" SKIP(300) "To allow overriding)", CONTEXT_TOO_LONG),
+    FAIL("has no SGlang implementation and", SENTENCE, UNKNOWN_ARCHITECTURE),
+    {.key = "Scheduler hit an exception", .handler = sm_log_on_fatal, .what = SM_CAUSE_DIED},
+    {.key = "Received sigquit from a child process", .handler = sm_log_on_fatal, .what = SM_CAUSE_DIED},
+    FAIL("scheduler is dead", NULL, DIED),
+    FAIL("Exit code: -9", NULL, KILLED),
+};
+/* clang-format on */
+
+const sm_log_rules sm_log_rules_sglang = {SM_LOG_SGLANG, rules, SM_COUNT(rules)};
