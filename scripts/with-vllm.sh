@@ -18,7 +18,7 @@ mkdir -p "$info"
 printf 'Metadata-Version: 2.1\nName: servemem\nVersion: 0\n' >"$info/METADATA.$$"
 {
     echo '[vllm.general_plugins]'
-    echo 'servemem_warm_start = servemem.warm_start:register'
+    sed -n '/^\[project\.entry-points\."vllm\.general_plugins"\]/,/^\[/{/=/s/"//gp;}' "$root/pyproject.toml"
 } >"$info/entry_points.txt.$$"
 mv "$info/METADATA.$$" "$info/METADATA"
 mv "$info/entry_points.txt.$$" "$info/entry_points.txt"

@@ -1,0 +1,99 @@
+"""vLLM's KV cache groups, as the scheduler's half and a worker's half need them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .geometry import layer_runs, merge_runs
+from .groups import Group
+from .identity import plain
+from .keys import digest_of
+from .transfer import Layout
+
+# The kinds whose blocks are a function of the prefix alone. A subclass may not be: under RSWASpec
+# a block depends on where the prompt ends (vLLM 0.32, v1/kv_cache_interface.py).
+_RECURRENT = "MambaSpec"
+_KNOWN = (
+    "FullAttentionSpec",
+    "MLAAttentionSpec",
+    "SlidingWindowSpec",
+    "SlidingWindowMLASpec",
+    "ChunkedLocalAttentionSpec",
+    _RECURRENT,
+)
+
+
+def check_supported(config: Any, caches: Any) -> None:
+    """Raises ValueError, with what to do about it, unless blocks can be restored exactly."""
+    parallel = config.parallel_config
+    if parallel.prefill_context_parallel_size > 1:
+        raise _unsupported("prefill context parallelism")
+    if parallel.distributed_executor_backend == "external_launcher" and parallel.world_size > 1:
+        raise _unsupported("an external launcher with several ranks")
+    if getattr(config.model_config, "is_diffusion", False):
+        raise _unsupported("diffusion models")
+    if not caches.prefix_cacheable_group_ids:
+        raise _unsupported("a model that has no KV cache to reuse")
+    if any(group.host_resident for group in caches.kv_cache_groups):
+        raise _unsupported("a KV cache that is partly in host memory (HiSparse)")
+    for group in caches.prefix_cacheable_groups:
+        for spec in _specs(group).values():
+            kind = type(spec).__name__
+            if kind not in _KNOWN:
+                raise _unsupported(f"caches of the kind {kind}")
+            if kind == _RECURRENT and spec.mamba_cache_mode != "align":
+                raise ValueError(
+                    "servemem: vLLM keeps recurrent states only for its own prefix cache; add --enable-prefix-caching"
+                )
+
+
+def scheduler_groups(caches: Any, manager: Any) -> list[Group]:
+    """Takes each group's rules from vLLM's KVCacheManager, which allocates by them."""
+    groups = []
+    for index in caches.prefix_cacheable_group_ids:
+        rules = manager.coordinator.single_type_managers[index]
+        recurrent = type(rules.kv_cache_spec).__name__ == _RECURRENT
+        groups.append(Group(index, rules.block_size, rules.get_num_skipped_tokens, recurrent))
+    return groups
+
+
+def worker_layouts(
+    caches: Any, tensors: Mapping[str, Any], kernels: Mapping[str, Any], worker: Mapping[str, Any]
+) -> dict[int, Layout]:
+    """`kernels` names each layer's attention backend; `worker` has the ranks and the device."""
+    layouts = {}
+    for index in caches.prefix_cacheable_group_ids:
+        specs = _specs(caches.kv_cache_groups[index])
+        if not specs:
+            continue
+        views = [tensors[name] for name in specs]
+        runs = [
+            run
+            for view in views
+            for run in layer_runs(view.data_ptr(), view.shape, view.stride(), view.element_size(), caches.num_blocks)
+        ]
+        layers = [
+            [name, type(spec).__name__, plain(spec), kernels.get(name), _order(tensors[name])]
+            for name, spec in specs.items()
+        ]
+        namespace = digest_of({"worker": worker, "group": index, "layers": layers})
+        element_bytes = min(views[0].element_size(), 4)
+        layouts[index] = Layout(namespace, merge_runs(runs), caches.num_blocks, element_bytes, views)
+    return layouts
+
+
+def _specs(group: Any) -> dict[str, Any]:
+    by_layer = getattr(group.kv_cache_spec, "kv_cache_specs", {})
+    return {name: by_layer.get(name, group.kv_cache_spec) for name in group.layer_names}
+
+
+def _order(view: Any) -> list[Any]:
+    """How a page is arranged. The strides themselves can depend on the size of the pool."""
+    strides = view.stride()
+    dimensions = sorted(range(len(strides)), key=lambda dimension: strides[dimension])
+    return [str(view.dtype), list(view.shape[1:]), dimensions]
+
+
+def _unsupported(what: str) -> ValueError:
+    return ValueError(f"servemem: the connector does not support {what}; start vLLM without it")
