@@ -20,12 +20,12 @@
 #include "format/ggml_type.h"
 #include "servemem/core.h"
 
-#define SM_GGUF_MAX_HEADER_BYTES (256u << 20)
+#define SM_GGUF_MAX_HEADER_BYTES (256U << 20)
 #define SM_GGUF_MAX_ENTRIES 65536
-#define SM_GGUF_MAX_TENSORS 262144
-#define SM_GGUF_MAX_NAME_BYTES 512    /* of a key or a tensor's name; longer text is not kept */
-#define SM_GGUF_MAX_KEPT_VALUES 4096  /* of one array; a longer one is only counted */
-#define SM_GGUF_MAX_STRINGS (1u << 24) /* in all arrays together */
+#define SM_GGUF_MAX_TENSORS 131072
+#define SM_GGUF_MAX_NAME_BYTES 512     /* of a key or a tensor's name; longer text is not kept */
+#define SM_GGUF_MAX_KEPT_VALUES 4096   /* of one array; a longer one is only counted */
+#define SM_GGUF_MAX_STRINGS (1U << 24) /* in all arrays together */
 
 typedef struct sm_gguf_tensor {
     char *name;
@@ -56,22 +56,22 @@ typedef struct sm_gguf_reader sm_gguf_reader;
 
 sm_status sm_gguf_reader_new(sm_gguf_reader **out, sm_error *error);
 /* Takes the file's next bytes, from its very first. Bytes beyond the header are ignored. */
-sm_status sm_gguf_reader_feed(sm_gguf_reader *reader, const void *bytes, size_t size,
-                              sm_error *error);
+sm_status sm_gguf_reader_feed(sm_gguf_reader *reader, const void *bytes, size_t size, sm_error *error);
 /* The fewest further bytes that the header can have: 0 once it is whole. It never overshoots, and
  * in a vocabulary it is about a third of what is left. */
 uint64_t sm_gguf_reader_needs(const sm_gguf_reader *reader);
 /* Checks that the header was whole and that its tensors lie within a file of `file_bytes` (0 when
  * that is not known), then moves what was read into `out`, under the name `file`. Call it once. */
-sm_status sm_gguf_reader_finish(sm_gguf_reader *reader, const char *file, uint64_t file_bytes,
-                                sm_gguf_contents *out, sm_error *error);
+sm_status sm_gguf_reader_finish(sm_gguf_reader *reader, const char *file, uint64_t file_bytes, sm_gguf_contents *out,
+                                sm_error *error);
 void sm_gguf_reader_free(sm_gguf_reader *reader);
 
+/* Fails when two entries or two tensors have the same name. */
+sm_status sm_gguf_check_names(const sm_gguf_contents *contents, sm_error *error);
 /* Frees what `contents` holds and zeroes it. */
 void sm_gguf_contents_clear(sm_gguf_contents *contents);
 /* The entry "PREFIX.KEY", or "KEY" when `prefix` is NULL; NULL when there is none. */
-const sm_gguf_fact *sm_gguf_find(const sm_gguf_contents *contents, const char *prefix,
-                                 const char *key);
+const sm_gguf_fact *sm_gguf_find(const sm_gguf_contents *contents, const char *prefix, const char *key);
 /* Its text, or "". */
 const char *sm_gguf_text(const sm_gguf_contents *contents, const char *prefix, const char *key);
 /* Value `index` of an array, or a lone number whatever `index` is, as a count: `fallback` when the
