@@ -5,7 +5,7 @@
 #include "base/text.h"
 
 const sm_engine *const sm_engines[] = {
-    /* vLLM */
+    &sm_engine_vllm,
 
     /* SGLang */
 

@@ -1,0 +1,73 @@
+/* The range of the pool. It is narrow where start-ups were measured, and each path that has only the source behind it
+ * widens it and says so. */
+#include "base/text.h"
+#include "engine/vllm/vllm.h"
+
+typedef struct doubt {
+    const sm_vllm *vllm;
+    uint64_t bytes;
+} doubt;
+
+static void unmeasured(doubt *sum, bool applies, uint64_t bytes, const char *code, const char *what)
+{
+    if (!applies)
+        return;
+    sum->bytes = sm_add(sum->bytes, bytes);
+    sm_notes_add(&sum->vllm->outcome->assumptions, code,
+                 "No measured start-up stands behind %s, so the range is %s wider each way.", what,
+                 sm_size_text(bytes).text);
+}
+
+static void doubt_platform(doubt *sum, uint64_t estimated_bytes)
+{
+    const sm_vllm *vllm = sum->vllm;
+    const sm_vllm_options *options = &vllm->options;
+    unsigned generation = sm_vllm_generation(vllm);
+    bool old_runner = !sm_vllm_since(vllm, 20), new_runner = sm_vllm_since(vllm, 29) && options->runner_v2;
+    unmeasured(sum, !old_runner && !new_runner, sm_add(SM_GIB / 8, estimated_bytes / 10), "unmeasured_version",
+               "this version's model runner");
+    unmeasured(sum, generation < 7 || generation > 9, generation ? SM_GIB / 2 : SM_GIB, "unmeasured_gpu",
+               "the kernels of this GPU's generation");
+    unmeasured(sum, options->tensor_parallel > 1 && !(old_runner && generation == 9), SM_GIB * 3 / 4,
+               "unmeasured_tensor_parallel", "the communication buffers of this version on this GPU");
+    unmeasured(sum, options->data_parallel > 1 || options->expert_parallel || options->context_parallel > 1,
+               sm_vllm_traits_of(vllm->model).experts ? SM_GIB : SM_GIB / 8, "unmeasured_parallelism",
+               "data, expert or context parallelism");
+}
+
+static void doubt_model(doubt *sum, const sm_vllm_weights *weights, const sm_vllm_activations *activations)
+{
+    const sm_vllm *vllm = sum->vllm;
+    const sm_model *model = vllm->model;
+    const sm_vllm_options *options = &vllm->options;
+    const char *measured_encoders =
+        "qwen2_5_vl qwen2_5_omni qwen2_audio qwen3_vl qwen3_vl_moe qwen3_5 qwen3_5_moe gemma3 "
+        "gemma4 internvl_chat whisper";
+    unmeasured(sum,
+               activations->encoder_bytes && options->profile_media && !sm_word_in(model->family, measured_encoders),
+               sm_add(SM_GIB / 8, activations->encoder_bytes / 2), "unmeasured_encoder", "this family's encoder");
+    bool repacked = options->quantization && model->quantization.method != SM_QUANT_MXFP4 &&
+                    (sm_vllm_traits_of(model).experts || model->quantization.method >= SM_QUANT_MODELOPT ||
+                     (options->online_bits > 0 && options->online_bits != 8));
+    unmeasured(sum, repacked, sm_add(SM_GIB / 8, weights->bytes / 100), "unmeasured_quantization",
+               "the kernels of this quantisation");
+    unmeasured(sum, model->latent.index_size, SM_GIB, "unmeasured_attention", "sparse attention");
+    unmeasured(sum, options->draft_tokens, sm_add(SM_GIB / 4, activations->sampler_bytes / 4), "unmeasured_speculation",
+               "speculative decoding");
+    unmeasured(sum, options->lora_slots, SM_GIB / 2, "unmeasured_lora", "LoRA");
+    unmeasured(sum, options->pooling && model->task == SM_TASK_DECODER, SM_GIB / 8, "unmeasured_pooling",
+               "pooling models");
+    unmeasured(sum, weights->offloaded_bytes, SM_GIB / 4, "unmeasured_offload", "CPU offload");
+}
+
+uint64_t sm_vllm_doubt_bytes(const sm_vllm *vllm, const sm_vllm_weights *weights,
+                             const sm_vllm_activations *activations, uint64_t graphs_bytes)
+{
+    uint64_t estimated = sm_add(sm_add(activations->profile_bytes, activations->workspace_bytes), graphs_bytes);
+    doubt sum = {vllm, sm_from_real(sm_vllm_constant(vllm, "range_bytes"))};
+    sum.bytes = sm_add(sum.bytes, sm_scale(estimated, sm_vllm_constant(vllm, "range_share")));
+    sum.bytes = sm_add(sum.bytes, weights->bytes / (vllm->model->format == SM_FORMAT_CONFIG ? 200 : 400));
+    doubt_platform(&sum, estimated);
+    doubt_model(&sum, weights, activations);
+    return sum.bytes;
+}

@@ -1,0 +1,202 @@
+/* Compilation and CUDA graphs: which are captured (config/vllm.py, _set_cudagraph_sizes), and what they hold. */
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "engine/vllm/vllm.h"
+
+enum { MOST_GRAPH_TOKENS = 1 << 20 };
+
+/* ---- Flags ---- */
+
+typedef struct graph_mode {
+    const char *name;
+    bool piecewise, full;
+    bool full_mixed; /* full graphs take prefills too, so --max-num-seqs does not bound them */
+} graph_mode;
+
+static const graph_mode modes[] = {
+    {"NONE", false, false, false},
+    {"PIECEWISE", true, false, false},
+    {"FULL", false, true, true},
+    {"FULL_DECODE_ONLY", false, true, false},
+    {"FULL_AND_PIECEWISE", true, true, false},
+};
+
+static sm_status read_mode(sm_vllm *vllm, const json_object *config, graph_mode *mode, sm_error *error)
+{
+    const sm_args *args = vllm->input->args;
+    uint64_t level = 2, number;
+    SM_TRY(sm_args_count(args, "--optimization-level", 0, 3, &level, error));
+    bool eager = sm_args_switch(args, "--enforce-eager", false);
+    const json_object *compiler = sm_json_get(config, sm_json_get(config, "mode") ? "mode" : "level");
+    const char *compiler_name = sm_json_as_string(compiler);
+    bool off =
+        sm_json_as_u64(compiler, &number) ? number == 0 : compiler_name && strcasecmp(compiler_name, "none") == 0;
+    vllm->options.compiled = !eager && (compiler ? !off : level > 0);
+
+    size_t index = level < 2 ? level : 4;
+    const json_object *given = sm_json_get(config, "cudagraph_mode");
+    if (given) {
+        const char *name = sm_json_as_string(given);
+        for (index = 0; index < SM_COUNT(modes); index++) {
+            if (name ? strcasecmp(name, modes[index].name) == 0 : sm_json_as_u64(given, &number) && number == index)
+                break;
+        }
+        if (index == SM_COUNT(modes))
+            return sm_fail(error, SM_ERROR_USAGE,
+                           "--compilation-config: cudagraph_mode must be one of NONE, PIECEWISE, "
+                           "FULL, FULL_DECODE_ONLY, FULL_AND_PIECEWISE");
+    }
+    *mode = modes[eager || !vllm->gpu ? 0 : index];
+    if (mode->full && vllm->options.pooling)
+        *mode = modes[1];
+    if ((mode->full || mode->piecewise) && vllm->model->task == SM_TASK_ENCODER_DECODER)
+        *mode = modes[3];
+    mode->piecewise &= vllm->options.compiled;
+    return SM_OK;
+}
+
+static void add_size(sm_vllm_options *options, const graph_mode *mode, uint64_t tokens)
+{
+    if (tokens > options->max_num_batched_tokens || !(mode->piecewise || mode->full))
+        return;
+    uint64_t copies = options->lora_slots ? 2 : 1; /* with adapters and without */
+    options->largest_graph = sm_max(options->largest_graph, tokens);
+    options->piecewise_graphs += mode->piecewise ? copies : 0;
+    if (mode->full && (mode->full_mixed || tokens <= options->max_num_seqs * (1 + options->draft_tokens))) {
+        options->full_graphs += copies;
+        options->largest_full_graph = sm_max(options->largest_full_graph, tokens);
+    }
+}
+
+static sm_status add_listed_size(sm_vllm_options *options, const graph_mode *mode, bool is_number, uint64_t tokens,
+                                 sm_error *error)
+{
+    if (!is_number || tokens < 1 || tokens > MOST_GRAPH_TOKENS)
+        return sm_fail(error, SM_ERROR_USAGE, "cudagraph_capture_sizes must be a list of batch sizes from 1 to %d",
+                       MOST_GRAPH_TOKENS);
+    add_size(options, mode, tokens);
+    return SM_OK;
+}
+
+static sm_status add_default_sizes(sm_vllm *vllm, const json_object *config, const graph_mode *mode, sm_error *error)
+{
+    sm_vllm_options *options = &vllm->options;
+    uint64_t ceiling = sm_vllm_generation(vllm) == 10 && sm_vllm_since(vllm, 28) ? 1024 : 512;
+    uint64_t largest = sm_min(2 * options->max_num_seqs * (1 + options->draft_tokens), ceiling);
+    if (strcmp(vllm->model->family, "gpt_oss") == 0)
+        largest = 1024;
+    const json_object *given = sm_json_get(config, "max_cudagraph_capture_size");
+    if (given && (!sm_json_as_u64(given, &largest) || largest > MOST_GRAPH_TOKENS))
+        return sm_fail(error, SM_ERROR_USAGE, "max_cudagraph_capture_size must be a count up to %d", MOST_GRAPH_TOKENS);
+    SM_TRY(sm_args_count(vllm->input->args, "--max-cudagraph-capture-size", 0, MOST_GRAPH_TOKENS, &largest, error));
+    const char *performance = sm_args_text(vllm->input->args, "--performance-mode");
+    uint64_t every_until = performance && strcmp(performance, "interactivity") == 0 ? 32 : 2;
+    for (uint64_t tokens = 1; tokens <= largest;) {
+        add_size(options, mode, tokens);
+        tokens += tokens < every_until ? 1 : tokens < 8 ? tokens : tokens < 256 ? 8 : 16;
+    }
+    return SM_OK;
+}
+
+static sm_status read_config(sm_vllm *vllm, const json_object *config, sm_error *error)
+{
+    graph_mode mode;
+    SM_TRY(read_mode(vllm, config, &mode, error));
+    const sm_arg *typed = sm_args_find(vllm->input->args, "--cudagraph-capture-sizes");
+    const json_object *listed = sm_json_get(config, "cudagraph_capture_sizes");
+    if (!typed && !listed)
+        return add_default_sizes(vllm, config, &mode, error);
+    size_t count = typed ? typed->values.count : sm_json_length(listed);
+    if (!count)
+        return add_listed_size(&vllm->options, &mode, false, 0, error);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t tokens = 0;
+        bool is_number = typed ? sm_parse_u64(typed->values.items[i], &tokens)
+                               : sm_json_as_u64(json_object_array_get_idx(listed, i), &tokens);
+        SM_TRY(add_listed_size(&vllm->options, &mode, is_number, tokens, error));
+    }
+    return SM_OK;
+}
+
+sm_status sm_vllm_read_graphs(sm_vllm *vllm, sm_error *error)
+{
+    /* The estimate came in 0.18 and is charged from 0.20. The second runner's was zero until 0.29. */
+    bool estimates = sm_vllm_since(vllm, vllm->options.runner_v2 ? 29 : 18);
+    vllm->options.estimate_graphs =
+        estimates && sm_vllm_variable_switch(vllm, "VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS", sm_vllm_since(vllm, 20));
+    json_object *config;
+    SM_TRY(sm_args_json(vllm->input->args, "--compilation-config", &config, error));
+    sm_status status = read_config(vllm, config, error);
+    json_object_put(config);
+    return status;
+}
+
+/* ---- Memory ---- */
+
+/* In a full graph FlashAttention 3 always splits the context 32 ways, with a float32 result for each. */
+static uint64_t split_attention_bytes(const sm_vllm *vllm, const sm_vllm_traits *traits)
+{
+    const sm_vllm_options *options = &vllm->options;
+    bool other_backend = sm_vllm_has_image_prefix(vllm) || (!traits->latent && traits->largest_head > 256);
+    if (sm_vllm_generation(vllm) != 9 || !traits->attention || options->element_bytes != 2 || other_backend)
+        return 0;
+    uint64_t head_size = traits->latent ? vllm->model->latent.kv_rank : traits->attention->value_size;
+    return sm_mul(sm_mul3(options->largest_full_graph, sm_vllm_shard(vllm, traits->attention->heads), head_size),
+                  32 * 4);
+}
+
+/* FlashInfer is the backend on data-centre Blackwell, and off Hopper the first that reads a quantised cache. */
+static uint64_t flashinfer_bytes(const sm_vllm *vllm, const sm_vllm_traits *traits)
+{
+    unsigned generation = sm_vllm_generation(vllm);
+    bool quantised = vllm->options.kv_element_bytes < 2 && !vllm->options.kv_head_scale_bytes && !traits->latent;
+    bool used = generation == 10 || (quantised && generation >= 8 && generation != 9);
+    return used && traits->attention ? 394 * SM_MIB : 0; /* VLLM_FLASHINFER_WORKSPACE_BUFFER_SIZE */
+}
+
+/* The second runner warms each size up as a batch of prefills, and Triton's gated delta rule, which runs where
+ * FlashInfer's does not, makes several copies of every sequence's state. */
+static uint64_t delta_prefill_bytes(const sm_vllm *vllm, const sm_state *state)
+{
+    const sm_vllm_options *options = &vllm->options;
+    if (!state || state->kind != SM_STATE_GATED_DELTA || !options->runner_v2 || !options->piecewise_graphs ||
+        sm_vllm_generation(vllm) >= 9)
+        return 0;
+    uint64_t elements = sm_mul3(sm_vllm_shard(vllm, state->heads), state->head_size, state->state_size);
+    uint64_t bytes = sm_mul3(sm_min(options->max_num_seqs, options->largest_graph), elements, 4);
+    return sm_scale(bytes, sm_vllm_constant(vllm, "delta_state_copies"));
+}
+
+/* The driver keeps a node for every kernel of every graph, so the cost goes with graphs times blocks of layers. */
+static uint64_t node_bytes(const sm_vllm *vllm, size_t stage)
+{
+    const sm_vllm_options *options = &vllm->options;
+    double blocks = 0, expert_blocks = 0;
+    for (size_t i = options->first_layer[stage]; i < options->first_layer[stage + 1]; i++) {
+        const sm_layer *layer = &vllm->model->layers[i];
+        blocks += (layer->attention.heads > 0) + (layer->cross.heads > 0) + (layer->state.kind != SM_STATE_NONE) +
+                  (layer->mlp_size > 0);
+        expert_blocks += layer->experts > 0;
+    }
+    if (options->drafter > SM_VLLM_DRAFT_LOOKUP && sm_vllm_is_last(vllm, stage))
+        blocks += 2 * (double)(options->draft ? options->draft->layer_count : 1);
+    double graph_bytes = blocks * sm_vllm_constant(vllm, "graph_block_bytes") +
+                         expert_blocks * sm_vllm_constant(vllm, "graph_expert_block_bytes");
+    return sm_scale(options->piecewise_graphs + options->full_graphs, graph_bytes);
+}
+
+uint64_t sm_vllm_graphs_bytes(const sm_vllm *vllm, size_t stage)
+{
+    const sm_vllm_options *options = &vllm->options;
+    sm_vllm_traits traits = sm_vllm_traits_of(vllm->model);
+    uint64_t bytes = flashinfer_bytes(vllm, &traits);
+    if (!options->largest_graph)
+        return bytes;
+    /* All graphs share one pool, which the largest batch sizes. */
+    uint64_t batch = sm_mul(options->largest_graph, sm_vllm_forward_token_bytes(vllm, stage));
+    bytes = sm_add(bytes, sm_scale(batch, sm_vllm_constant(vllm, "graph_batch_copies")));
+    bytes = sm_add(bytes, sm_add(split_attention_bytes(vllm, &traits), delta_prefill_bytes(vllm, traits.state)));
+    return sm_add(bytes, node_bytes(vllm, stage));
+}

@@ -1,0 +1,165 @@
+/* The element types of weights, cache and recurrent state. */
+#include <string.h>
+
+#include "base/text.h"
+#include "engine/vllm/vllm.h"
+
+/* config/model.py, _resolve_auto_dtype. */
+static sm_dtype automatic_dtype(const sm_vllm *vllm)
+{
+    bool has_bfloat16 = !sm_vllm_generation(vllm) || sm_vllm_generation(vllm) >= 8;
+    bool overflows_float16 = sm_word_in(vllm->model->family, "gemma2 gemma3 gemma3_text plamo2 glm4");
+    sm_dtype stored = vllm->model->dtype;
+    if (!has_bfloat16)
+        return overflows_float16 ? SM_DTYPE_F32 : SM_DTYPE_F16;
+    if (overflows_float16)
+        return SM_DTYPE_BF16;
+    if (stored == SM_DTYPE_F16 || stored == SM_DTYPE_BF16)
+        return stored;
+    return vllm->options.pooling ? SM_DTYPE_F16 : SM_DTYPE_BF16;
+}
+
+static sm_status read_dtype(sm_vllm *vllm, sm_error *error)
+{
+    const char *name = "auto";
+    SM_TRY(sm_args_choice(vllm->input->args, "--dtype", "auto half float16 bfloat16 float float32", &name, error));
+    sm_vllm_options *options = &vllm->options;
+    options->dtype = strcmp(name, "auto") == 0           ? automatic_dtype(vllm)
+                     : strcmp(name, "bfloat16") == 0     ? SM_DTYPE_BF16
+                     : sm_word_in(name, "float float32") ? SM_DTYPE_F32
+                                                         : SM_DTYPE_F16;
+    options->element_bytes = sm_dtype_bits(options->dtype) / 8;
+    return SM_OK;
+}
+
+/* The names of --quantization (layers/quantization/__init__.py), by the checkpoints that they read. `online_bits` is
+ * for those that can also quantise a plain checkpoint while it loads. */
+static const struct {
+    const char *names;
+    sm_quant_method method;
+    double online_bits;
+} methods[] = {
+    {"fp8 fp8_per_tensor fp8_per_block fp8_per_channel", SM_QUANT_FP8, 8},
+    {"deepseek_v4_fp8", SM_QUANT_FP8, 0},
+    {"awq awq_marlin auto_awq moe_wna16", SM_QUANT_AWQ, 0},
+    {"gptq gptq_marlin auto_gptq gptq_bitblas moe_wna16", SM_QUANT_GPTQ, 0},
+    {"mxfp4 gpt_oss_mxfp4", SM_QUANT_MXFP4, 0},
+    {"compressed-tensors", SM_QUANT_COMPRESSED_TENSORS, 0},
+    {"modelopt modelopt_fp4 modelopt_mxfp8 modelopt_mixed petit_nvfp4", SM_QUANT_MODELOPT, 0},
+    {"bitsandbytes", SM_QUANT_BITSANDBYTES, 4.5},
+    {"mxfp8", SM_QUANT_OTHER, 8.25},
+    {"experts_int8 int8_per_channel_weight_only", SM_QUANT_OTHER, 8},
+    {"fbgemm_fp8 fp_quant quark torchao inc auto-round humming online nvfp4_per_token gguf ptpc_fp8", SM_QUANT_OTHER,
+     0},
+};
+
+static void refuse_quantization(sm_vllm *vllm, const char *asked)
+{
+    const sm_quantization *stored = &vllm->model->quantization;
+    if (stored->method == SM_QUANT_NONE)
+        sm_notes_add(&vllm->outcome->refusals, "quantization_mismatch",
+                     "--quantization %s needs a checkpoint that is quantised so, and this one is not; only fp8 and a "
+                     "few others quantise while loading.",
+                     asked);
+    else
+        sm_notes_add(&vllm->outcome->refusals, "quantization_mismatch",
+                     "--quantization %s does not match the checkpoint, which is %s; leave the flag out.", asked,
+                     stored->name);
+}
+
+static sm_status read_quantization(sm_vllm *vllm, sm_error *error)
+{
+    const sm_quantization *stored = &vllm->model->quantization;
+    const char *asked = sm_args_text(vllm->input->args, "--quantization");
+    vllm->options.quantization = stored->method == SM_QUANT_NONE ? NULL : stored->name;
+    if (!asked || sm_word_in(asked, "None none"))
+        return SM_OK;
+    vllm->options.quantization = asked;
+    bool known = false, matches = strcmp(asked, stored->name) == 0;
+    for (size_t i = 0; i < SM_COUNT(methods); i++) {
+        if (!sm_word_in(asked, methods[i].names))
+            continue;
+        known = true;
+        matches |= methods[i].method == stored->method;
+        if (stored->method == SM_QUANT_NONE)
+            vllm->options.online_bits = methods[i].online_bits;
+    }
+    if (!known && !matches)
+        return sm_fail(error, SM_ERROR_USAGE,
+                       "--quantization: vLLM has no method \"%.60s\"; leave it out to take the checkpoint's", asked);
+    if (sm_word_in(asked, "online humming torchao nvfp4_per_token mxfp4") && stored->method == SM_QUANT_NONE)
+        sm_notes_add(&vllm->outcome->warnings, "unmodelled_flag",
+                     "--quantization %s is not modelled; the weights are sized as stored.", asked);
+    else if (!matches && !(vllm->options.online_bits > 0) && stored->method != SM_QUANT_OTHER)
+        refuse_quantization(vllm, asked);
+    return SM_OK;
+}
+
+/* config/cache.py. The per-token types keep a float32 scale for each key and each value. */
+static const struct {
+    const char *names;
+    double element_bytes;
+    uint64_t head_scale_bytes;
+} cache_types[] = {
+    {"float16 bfloat16", 2, 0},
+    {"fp8 fp8_e4m3 fp8_e5m2 fp8_inc fp8_ds_mla", 1, 0},
+    {"int8_per_token_head fp8_per_token_head", 1, 8},
+    {"int4_per_token_head", 0.5, 8},
+    {"nvfp4 nvfp4_4over6 nvfp4_ds_mla", 0.5625, 0},
+};
+
+static sm_status read_cache_dtype(sm_vllm *vllm, sm_error *error)
+{
+    sm_vllm_options *options = &vllm->options;
+    const char *name = sm_args_text(vllm->input->args, "--kv-cache-dtype");
+    if (!name || strcmp(name, "auto") == 0) {
+        /* FP8 weights do not imply an FP8 cache; a checkpoint with cache scales does. */
+        bool scaled = vllm->model->quantization.kv_bits == 8;
+        options->kv_cache_dtype = scaled ? "fp8" : sm_dtype_torch_name(options->dtype);
+        options->kv_element_bytes = scaled ? 1 : (double)options->element_bytes;
+        return SM_OK;
+    }
+    for (size_t i = 0; i < SM_COUNT(cache_types); i++) {
+        if (sm_word_in(name, cache_types[i].names)) {
+            options->kv_cache_dtype = name;
+            options->kv_element_bytes = cache_types[i].element_bytes;
+            options->kv_head_scale_bytes = cache_types[i].head_scale_bytes;
+            return SM_OK;
+        }
+    }
+    return sm_fail(error, SM_ERROR_USAGE,
+                   "--kv-cache-dtype: \"%.60s\" is not one of auto, float16, bfloat16, fp8, fp8_e4m3, fp8_e5m2, "
+                   "fp8_ds_mla, fp8_per_token_head, int8_per_token_head, int4_per_token_head, nvfp4",
+                   name);
+}
+
+static sm_status read_state_bytes(const sm_args *args, const char *flag, uint64_t *bytes, sm_error *error)
+{
+    const char *name = "auto";
+    SM_TRY(sm_args_choice(args, flag, "auto float32 float16 bfloat16", &name, error));
+    if (strcmp(name, "auto") != 0)
+        *bytes = strcmp(name, "float32") == 0 ? 4 : 2;
+    return SM_OK;
+}
+
+/* layers/mamba/mamba_utils.py, and the families that model_executor/models/config.py treats apart. */
+static sm_status read_state_dtypes(sm_vllm *vllm, sm_error *error)
+{
+    sm_vllm_options *options = &vllm->options;
+    options->conv_element_bytes = options->element_bytes;
+    SM_TRY(read_state_bytes(vllm->input->args, "--mamba-cache-dtype", &options->conv_element_bytes, error));
+    options->ssm_element_bytes = options->conv_element_bytes;
+    if (vllm->model->state_dtype != SM_DTYPE_UNKNOWN)
+        options->ssm_element_bytes = sm_dtype_bits(vllm->model->state_dtype) / 8;
+    else if (sm_word_in(vllm->model->text_family, "nemotron_h kimi_linear"))
+        options->ssm_element_bytes = 4;
+    return read_state_bytes(vllm->input->args, "--mamba-ssm-cache-dtype", &options->ssm_element_bytes, error);
+}
+
+sm_status sm_vllm_read_precision(sm_vllm *vllm, sm_error *error)
+{
+    SM_TRY(read_dtype(vllm, error));
+    SM_TRY(read_quantization(vllm, error));
+    SM_TRY(read_cache_dtype(vllm, error));
+    return read_state_dtypes(vllm, error);
+}

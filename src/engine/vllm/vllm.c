@@ -1,0 +1,142 @@
+/* vLLM 0.15 to 0.33; docs/vllm.md states the rules. */
+#include "engine/vllm/vllm.h"
+
+static void write_count(sm_json *json, const char *key, uint64_t value)
+{
+    if (value)
+        sm_json_add_u64(json, json->root, key, value);
+    else
+        sm_json_add_null(json, json->root, key);
+}
+
+static void write_features(const sm_vllm *vllm, sm_json *json)
+{
+    static const char *const drafters[] = {NULL, "ngram", "mtp", "eagle", "draft_model"};
+    const sm_vllm_options *options = &vllm->options;
+    if (vllm->model->vision.present || vllm->model->audio.present) {
+        json_object *limits = sm_json_add_object(json, json->root, "limit_mm_per_prompt");
+        sm_json_add_u64(json, limits, "image", options->image.count);
+        sm_json_add_u64(json, limits, "video", options->video.count);
+        sm_json_add_u64(json, limits, "audio", options->audio.count);
+        sm_json_add_bool(json, json->root, "language_model_only",
+                         !sm_vllm_has_vision(vllm) && !sm_vllm_has_audio(vllm));
+    }
+    sm_json_add_string(json, json->root, "speculative_method", drafters[options->drafter]);
+    write_count(json, "num_speculative_tokens", options->draft_tokens);
+    write_count(json, "max_loras", options->lora_slots);
+    write_count(json, "max_lora_rank", options->lora_rank);
+}
+
+static void write_settings(const sm_vllm *vllm, const sm_vllm_cache *cache)
+{
+    static const char *const state_modes[] = {"none", "align", "all"};
+    const sm_vllm_options *options = &vllm->options;
+    sm_json *json = &vllm->outcome->settings;
+    json_object *root = json->root;
+    sm_json_add_u64(json, root, "max_model_len", options->max_model_len);
+    sm_json_add_string(json, root, "kv_cache_dtype", options->kv_cache_dtype);
+    sm_json_add_string(json, root, "dtype", sm_dtype_torch_name(options->dtype));
+    sm_json_add_string(json, root, "quantization", options->quantization);
+    sm_json_add_real(json, root, "gpu_memory_utilization", options->gpu_memory_utilization);
+    write_count(json, "kv_cache_memory_bytes", options->kv_cache_memory_bytes);
+    write_count(json, "num_gpu_blocks_override", options->num_gpu_blocks_override);
+    sm_json_add_u64(json, root, "max_num_batched_tokens", options->max_num_batched_tokens);
+    sm_json_add_u64(json, root, "max_num_seqs", options->max_num_seqs);
+    sm_json_add_u64(json, root, "block_size", cache->block_tokens);
+    sm_json_add_u64(json, root, "tensor_parallel_size", options->tensor_parallel);
+    sm_json_add_u64(json, root, "pipeline_parallel_size", options->pipeline_parallel);
+    sm_json_add_u64(json, root, "data_parallel_size", options->data_parallel);
+    sm_json_add_u64(json, root, "decode_context_parallel_size", options->context_parallel);
+    sm_json_add_bool(json, root, "enable_expert_parallel", options->expert_parallel);
+    sm_json_add_bool(json, root, "enable_prefix_caching", options->prefix_caching);
+    sm_json_add_bool(json, root, "enable_chunked_prefill", options->chunked_prefill);
+    sm_json_add_bool(json, root, "async_scheduling", options->async_scheduling);
+    sm_json_add_bool(json, root, "disable_hybrid_kv_cache_manager", !options->hybrid_manager);
+    if (sm_vllm_traits_of(vllm->model).state)
+        sm_json_add_string(json, root, "mamba_cache_mode", state_modes[options->state_mode]);
+    sm_json_add_bool(json, root, "enforce_eager", sm_args_switch(vllm->input->args, "--enforce-eager", false));
+    sm_json_add_u64(json, root, "max_cudagraph_capture_size", options->largest_graph);
+    sm_json_add_real(json, root, "cpu_offload_gb", (double)options->cpu_offload_bytes / (double)SM_GIB);
+    sm_json_add_string(json, root, "runner", options->pooling ? "pooling" : "generate");
+    sm_json_add_u64(json, root, "model_runner", options->runner_v2 ? 2 : 1);
+    write_features(vllm, json);
+}
+
+static sm_status plan_model(const sm_engine_input *input, const sm_model *model, sm_outcome *outcome, sm_error *error)
+{
+    sm_vllm vllm = {.input = input, .model = model, .outcome = outcome};
+    vllm.gpu = input->hardware.count ? sm_hardware_gpu(&input->hardware, 0) : NULL;
+    sm_vllm_cache cache;
+    SM_TRY(sm_vllm_read_options(&vllm, error));
+    sm_vllm_check(&vllm);
+    SM_TRY(sm_vllm_cache_form(&vllm, &cache, error));
+    SM_TRY(vllm.gpu ? sm_vllm_plan_gpu(&vllm, &cache, error) : sm_vllm_plan_cpu(&vllm, &cache, error));
+    outcome->context_tokens = vllm.options.max_model_len;
+    outcome->longest_context = vllm.options.longest_context;
+    outcome->max_requests = vllm.options.max_num_seqs;
+    outcome->replicas = vllm.options.data_parallel;
+    write_settings(&vllm, &cache);
+    return SM_OK;
+}
+
+static sm_status override_model(const sm_engine_input *input, sm_model **model, sm_error *error)
+{
+    json_object *overrides;
+    SM_TRY(sm_args_json(input->args, "--hf-overrides", &overrides, error));
+    if (!overrides)
+        return SM_OK;
+    char *text;
+    sm_status status = sm_doc_json(sm_doc_of(overrides), SM_DOC_COMPACT, &text, error);
+    json_object_put(overrides);
+    SM_TRY(status);
+    status = sm_model_override(input->model, text, model, error);
+    sm_free(text);
+    return status;
+}
+
+static sm_status plan(const sm_engine_input *input, sm_outcome *outcome, sm_error *error)
+{
+    if (input->model->format == SM_FORMAT_GGUF)
+        return sm_fail(error, SM_ERROR_UNSUPPORTED,
+                       "vLLM is not modelled for GGUF files; use --engine llama.cpp, or the safetensors checkpoint");
+    sm_model *changed = NULL;
+    SM_TRY(override_model(input, &changed, error));
+    if (changed)
+        sm_notes_extend(&outcome->warnings, &changed->warnings);
+    sm_status status = plan_model(input, changed ? changed : input->model, outcome, error);
+    sm_model_free(changed);
+    return status;
+}
+
+static void apply(const sm_setup *setup, sm_args *args)
+{
+    if (setup->context_tokens)
+        sm_args_set_count(args, "--max-model-len", setup->context_tokens);
+    if (setup->tensor_parallel > 1)
+        sm_args_set_count(args, "--tensor-parallel-size", setup->tensor_parallel);
+    else if (setup->tensor_parallel)
+        sm_args_remove(args, "--tensor-parallel-size");
+    if (setup->pipeline_parallel > 1)
+        sm_args_set_count(args, "--pipeline-parallel-size", setup->pipeline_parallel);
+    else if (setup->pipeline_parallel)
+        sm_args_remove(args, "--pipeline-parallel-size");
+    if (setup->small_cache)
+        sm_args_set(args, "--kv-cache-dtype", "fp8");
+    uint64_t sequences = 256; /* the smallest default of any GPU */
+    const char *given = sm_args_text(args, "--max-num-seqs");
+    if ((!given || sm_parse_count(given, &sequences)) && setup->concurrency > sequences) {
+        sm_args_set_count(args, "--max-num-seqs", setup->concurrency);
+        if (setup->concurrency > 2048 && !sm_args_find(args, "--max-num-batched-tokens"))
+            sm_args_set_count(args, "--max-num-batched-tokens", setup->concurrency);
+    }
+}
+
+const sm_engine sm_engine_vllm = {
+    .name = "vllm",
+    .title = "vLLM",
+    .oldest_version = "0.15.0",
+    .newest_version = "0.33.0",
+    .flags = sm_vllm_flags,
+    .plan = plan,
+    .apply = apply,
+};

@@ -1,0 +1,236 @@
+/* vLLM's start-up, shared by the files of this folder. Paths in comments are under vllm/ in its source, and hold for
+ * 0.33 unless a version is named.
+ *
+ * options.c resolves the flags; weights.c, activations.c, media.c and graphs.c size what a rank holds beside the cache;
+ * gpu.c or cpu.c subtracts that from the budget; cache.c turns what is left into blocks, tokens and requests. */
+#ifndef SM_ENGINE_VLLM_VLLM_H
+#define SM_ENGINE_VLLM_VLLM_H
+
+#include "base/arith.h"
+#include "base/units.h"
+#include "engine/engine.h"
+#include "model/description.h"
+
+typedef enum sm_vllm_state_mode { SM_VLLM_STATE_NONE, SM_VLLM_STATE_ALIGN, SM_VLLM_STATE_ALL } sm_vllm_state_mode;
+
+typedef enum sm_vllm_drafter {
+    SM_VLLM_DRAFT_NONE,
+    SM_VLLM_DRAFT_LOOKUP, /* n-grams or suffixes: no weights */
+    SM_VLLM_DRAFT_MTP,    /* layers of the model's own checkpoint */
+    SM_VLLM_DRAFT_HEAD,   /* EAGLE and its kin, which borrow the target's embedding */
+    SM_VLLM_DRAFT_MODEL,
+} sm_vllm_drafter;
+
+/* What the engine is told to expect of one modality. A zero size leaves the processor's largest. */
+typedef struct sm_vllm_limit {
+    uint64_t count, pixels, frames;
+} sm_vllm_limit;
+
+/* The flags as the engine resolves them. */
+typedef struct sm_vllm_options {
+    sm_dtype dtype;
+    uint64_t element_bytes;   /* of `dtype` */
+    const char *quantization; /* NULL for none */
+    double online_bits;       /* a weight, scales included, when the engine quantises while it loads; else 0 */
+
+    uint64_t max_model_len;
+    uint64_t longest_context; /* that the model's config allows */
+    bool auto_length;
+    uint64_t max_num_batched_tokens, max_num_seqs;
+    bool chunked_prefill, prefix_caching, async_scheduling, pooling;
+    bool runner_v2; /* v1/worker/gpu/model_runner.py rather than v1/worker/gpu_model_runner.py */
+
+    double gpu_memory_utilization;
+    uint64_t kv_cache_memory_bytes, num_gpu_blocks_override, cpu_offload_bytes; /* 0 when not given */
+    const char *kv_cache_dtype;
+    double kv_element_bytes;
+    uint64_t kv_head_scale_bytes; /* a token and head */
+    uint64_t block_size;          /* 0 leaves it to the attention backend */
+    bool hybrid_manager, sliding_window;
+    sm_vllm_state_mode state_mode;
+    uint64_t conv_element_bytes, ssm_element_bytes;
+
+    uint64_t tensor_parallel, pipeline_parallel, data_parallel, context_parallel;
+    bool expert_parallel;
+    uint32_t first_layer[SM_MAX_DEVICES + 1]; /* of each pipeline stage, then the number of layers */
+
+    bool compiled, prompt_embeds;
+    bool estimate_graphs; /* and charge them to the budget */
+    uint64_t piecewise_graphs, full_graphs;
+    uint64_t largest_graph, largest_full_graph; /* in tokens */
+
+    sm_vllm_limit image, video, audio;
+    uint64_t max_pixels;
+    bool profile_media, replicate_encoder;
+
+    sm_vllm_drafter drafter;
+    uint64_t draft_tokens;
+    const sm_model *draft; /* of a head or a draft model */
+
+    uint64_t lora_slots, lora_rank; /* no slots without --enable-lora */
+    bool lora_sharded;
+} sm_vllm_options;
+
+/* One plan in the making. */
+typedef struct sm_vllm {
+    const sm_engine_input *input;
+    const sm_model *model; /* with --hf-overrides applied */
+    const sm_gpu *gpu;     /* the first, which decides defaults and kernels; NULL on the CPU */
+    sm_vllm_options options;
+    sm_outcome *outcome;
+} sm_vllm;
+
+/* Whether the planned release is 0.`minor` or later. */
+static inline bool sm_vllm_since(const sm_vllm *vllm, unsigned minor)
+{
+    return vllm->input->release >= SM_RELEASE(0, minor, 0);
+}
+
+/* The major compute capability: 8 for Ampere and Ada, 9 for Hopper, 10 and 12 for Blackwell; 0 off NVIDIA. */
+static inline unsigned sm_vllm_generation(const sm_vllm *vllm)
+{
+    return vllm->gpu && vllm->gpu->vendor == SM_NVIDIA ? vllm->gpu->capability / 10 : 0;
+}
+
+static inline double sm_vllm_constant(const sm_vllm *vllm, const char *name)
+{
+    return sm_constant(&vllm->input->constants, "vllm", name);
+}
+
+static inline bool sm_vllm_is_last(const sm_vllm *vllm, size_t stage)
+{
+    return stage + 1 == vllm->options.pipeline_parallel;
+}
+
+/* One tensor-parallel rank's share of a width. */
+static inline uint64_t sm_vllm_shard(const sm_vllm *vllm, uint64_t width)
+{
+    return sm_ceil_div(width, vllm->options.tensor_parallel);
+}
+
+/* What kinds of layer a model has. */
+typedef struct sm_vllm_traits {
+    const sm_attention *attention; /* the first that keeps a cache, or NULL */
+    const sm_state *state;         /* the first, or NULL */
+    const sm_layer *experts;       /* the first with routed experts, or NULL */
+    uint64_t largest_head;
+    bool latent, chunked;
+} sm_vllm_traits;
+
+sm_vllm_traits sm_vllm_traits_of(const sm_model *model);
+
+extern const sm_flag sm_vllm_flags[];
+
+/* ---- options.c, and the parts of it that lie with their subjects ---- */
+
+sm_status sm_vllm_read_options(sm_vllm *vllm, sm_error *error);
+sm_status sm_vllm_read_precision(sm_vllm *vllm, sm_error *error);
+sm_status sm_vllm_read_media(sm_vllm *vllm, sm_error *error);
+sm_status sm_vllm_read_speculation(sm_vllm *vllm, sm_error *error);
+sm_status sm_vllm_read_lora(sm_vllm *vllm, sm_error *error);
+sm_status sm_vllm_read_graphs(sm_vllm *vllm, sm_error *error);
+
+/* A variable that holds 0 or 1. */
+bool sm_vllm_variable_switch(const sm_vllm *vllm, const char *name, bool fallback);
+
+/* The refusals that need no memory figure. */
+void sm_vllm_check(const sm_vllm *vllm);
+
+/* ---- What one rank of a pipeline stage holds ---- */
+
+typedef struct sm_vllm_weights {
+    uint64_t bytes;           /* on the device: the figure of "Model loading took" */
+    uint64_t offloaded_bytes; /* on the host */
+    uint64_t table_bytes;     /* the largest embedding table */
+} sm_vllm_weights;
+
+sm_vllm_weights sm_vllm_weights_of(const sm_vllm *vllm, size_t stage);
+uint64_t sm_vllm_lora_bytes(const sm_vllm *vllm, size_t stage);
+
+/* Ranks over which routed experts are spread, and what one of them gets of a layer. */
+uint64_t sm_vllm_local_experts(const sm_vllm *vllm, const sm_layer *layer);
+uint64_t sm_vllm_local_expert_size(const sm_vllm *vllm, const sm_layer *layer);
+
+/* The profiling run of the encoders. */
+typedef struct sm_vllm_media {
+    uint64_t item_tokens; /* of the largest item; 0 when no encoder runs */
+    uint64_t peak_bytes;
+    uint64_t held_bytes; /* through the language model's run */
+} sm_vllm_media;
+
+sm_vllm_media sm_vllm_media_of(const sm_vllm *vllm);
+bool sm_vllm_has_vision(const sm_vllm *vllm);
+bool sm_vllm_has_audio(const sm_vllm *vllm);
+
+/* Whether an image's tokens attend both ways, which binds the batch size and the attention backend. */
+bool sm_vllm_has_image_prefix(const sm_vllm *vllm);
+
+typedef struct sm_vllm_activations {
+    uint64_t buffer_bytes;    /* allocated with the runner, before profiling */
+    uint64_t workspace_bytes; /* allocated while profiling, and kept */
+    uint64_t profile_bytes;   /* the peak of profiling beyond those two, on a first start */
+    uint64_t warm_bytes;      /* the same once the compile cache is filled */
+    uint64_t sampler_bytes;   /* of the warm-up, which follows the pool's allocation */
+    uint64_t serving_bytes;   /* the most that a batch takes */
+    uint64_t encoder_bytes;
+} sm_vllm_activations;
+
+sm_vllm_activations sm_vllm_activations_of(const sm_vllm *vllm, size_t stage, const sm_vllm_weights *weights);
+
+/* The live tensors of the stage's widest layer, for one token. */
+uint64_t sm_vllm_forward_token_bytes(const sm_vllm *vllm, size_t stage);
+
+/* All that capturing graphs adds to a rank. */
+uint64_t sm_vllm_graphs_bytes(const sm_vllm *vllm, size_t stage);
+
+/* ---- cache.c ---- */
+
+typedef enum sm_vllm_page_kind {
+    SM_VLLM_PAGE_FULL,
+    SM_VLLM_PAGE_SLIDING,
+    SM_VLLM_PAGE_CHUNKED,
+    SM_VLLM_PAGE_CROSS,
+    SM_VLLM_PAGE_STATE,
+} sm_vllm_page_kind;
+
+/* Layers whose caches are alike. */
+typedef struct sm_vllm_bucket {
+    sm_vllm_page_kind kind;
+    uint64_t heads, unit_bytes; /* a token over all heads, or one state */
+    uint64_t window;
+    uint64_t layers, groups;
+    uint64_t block_tokens, page_bytes;
+} sm_vllm_bucket;
+
+typedef struct sm_vllm_cache {
+    sm_vllm_bucket buckets[64];
+    size_t bucket_count; /* 0 for a model that keeps no cache */
+    bool one_group;      /* all layers need the same blocks, so their pages may differ */
+    uint64_t block_tokens;
+    uint64_t block_bytes[SM_MAX_DEVICES]; /* on a rank of each stage */
+} sm_vllm_cache;
+
+sm_status sm_vllm_cache_form(const sm_vllm *vllm, sm_vllm_cache *cache, sm_error *error);
+
+/* The blocks that a rank of `stage` gets from the bytes that are left for its cache. */
+uint64_t sm_vllm_cache_blocks(const sm_vllm *vllm, const sm_vllm_cache *cache, size_t stage, uint64_t bytes);
+
+/* Whether the engine accepts a pool of that many blocks. */
+bool sm_vllm_cache_suffices(const sm_vllm *vllm, const sm_vllm_cache *cache, uint64_t blocks);
+
+/* Settles a pool of `blocks`, the fewest that any rank has, as a rank of `stage` holds it: resolves
+ * `--max-model-len auto`, makes the refusals, and fills in the outcome's `kv` (with a range of no width),
+ * `memory.kv_pool_bytes` and `memory.recurrent_state_bytes`. */
+void sm_vllm_cache_settle(sm_vllm *vllm, const sm_vllm_cache *cache, size_t stage, uint64_t blocks);
+
+/* ---- The two backends. Each sizes the pool, settles it, and fills in the rest of `memory` and the breakdowns. ---- */
+
+sm_status sm_vllm_plan_gpu(sm_vllm *vllm, const sm_vllm_cache *cache, sm_error *error);
+sm_status sm_vllm_plan_cpu(sm_vllm *vllm, const sm_vllm_cache *cache, sm_error *error);
+
+/* How far the pool may lie from the plan's, either way, given the parts that were estimated. Names each path that
+ * no run stands behind in the assumptions. */
+uint64_t sm_vllm_doubt_bytes(const sm_vllm *vllm, const sm_vllm_weights *weights,
+                             const sm_vllm_activations *activations, uint64_t graphs_bytes);
+
+#endif
