@@ -49,8 +49,7 @@ unsigned sm_dtype_bits(sm_dtype dtype)
 
 bool sm_dtype_is_wide_float(sm_dtype dtype)
 {
-    return dtype == SM_DTYPE_F16 || dtype == SM_DTYPE_BF16 || dtype == SM_DTYPE_F32 ||
-           dtype == SM_DTYPE_F64;
+    return dtype == SM_DTYPE_F16 || dtype == SM_DTYPE_BF16 || dtype == SM_DTYPE_F32 || dtype == SM_DTYPE_F64;
 }
 
 sm_dtype sm_dtype_from_name(const char *name, size_t length)

@@ -19,6 +19,7 @@
 #define SM_SAFETENSORS_MAX_HEADER_BYTES 100000000 /* the format's own limit */
 #define SM_SAFETENSORS_MAX_NAME_BYTES 4096
 #define SM_SAFETENSORS_MAX_RANK 32
+#define SM_SAFETENSORS_MAX_TENSORS 1000000 /* in one file */
 #define SM_SHARD_INDEX_MAX_BYTES 200000000
 #define SM_SHARD_INDEX_MAX_SHARDS 10000
 
@@ -37,11 +38,9 @@ typedef sm_status (*sm_tensor_callback)(void *context, const sm_tensor *tensor, 
 
 typedef struct sm_safetensors sm_safetensors;
 
-sm_status sm_safetensors_new(sm_tensor_callback callback, void *context, sm_safetensors **out,
-                             sm_error *error);
+sm_status sm_safetensors_new(sm_tensor_callback callback, void *context, sm_safetensors **out, sm_error *error);
 /* Takes the file's next bytes, from its very first. Bytes beyond the header are ignored. */
-sm_status sm_safetensors_feed(sm_safetensors *scanner, const void *bytes, size_t size,
-                              sm_error *error);
+sm_status sm_safetensors_feed(sm_safetensors *scanner, const void *bytes, size_t size, sm_error *error);
 /* The offset at which the header ends: 8 until the length has been fed, then 8 + the length. */
 uint64_t sm_safetensors_header_end(const sm_safetensors *scanner);
 /* Checks that the header was whole and that its tensors fill a file of `file_bytes`.
@@ -55,10 +54,8 @@ typedef sm_status (*sm_shard_callback)(void *context, const char *shard, sm_erro
 
 typedef struct sm_shard_index sm_shard_index;
 
-sm_status sm_shard_index_new(sm_shard_callback callback, void *context, sm_shard_index **out,
-                             sm_error *error);
-sm_status sm_shard_index_feed(sm_shard_index *index, const void *bytes, size_t size,
-                              sm_error *error);
+sm_status sm_shard_index_new(sm_shard_callback callback, void *context, sm_shard_index **out, sm_error *error);
+sm_status sm_shard_index_feed(sm_shard_index *index, const void *bytes, size_t size, sm_error *error);
 /* Checks that the index was whole and named a shard. */
 sm_status sm_shard_index_finish(sm_shard_index *index, sm_error *error);
 void sm_shard_index_free(sm_shard_index *index);

@@ -204,6 +204,7 @@ typedef struct sm_encoder {
     uint64_t max_video_pixels;
     uint64_t deepstack_levels; /* further embeddings a token, fed to early layers */
     bool takes_video;
+    bool gated_mlp;
 } sm_encoder;
 
 /* ---- Context ---- */
@@ -211,13 +212,13 @@ typedef struct sm_encoder {
 typedef struct sm_context {
     uint64_t max_positions; /* the smallest of the config's length keys, before any scaling */
     uint64_t model_max_length;
-    uint64_t sliding_window; /* the config's, when it is switched on */
+    uint64_t sliding_window;       /* the config's, when it is switched on */
     char rope_type[SM_NAME_BYTES]; /* "" when unscaled; "yarn", "llama3", "linear", ... */
     double rope_factor;
     uint64_t rope_original_positions;
     uint64_t rotary_size; /* elements of a head that rotate; 0 without rotary embeddings */
     bool multimodal_rope;
-    bool local_rope;           /* sliding layers have rotary frequencies of their own */
+    bool local_rope;          /* sliding layers have rotary frequencies of their own */
     uint64_t sentence_length; /* sentence-transformers' max_seq_length */
 } sm_context;
 
@@ -279,7 +280,6 @@ uint64_t sm_weights_parameters(const sm_model *model, const sm_weights *weights)
 
 /* A copy with `json`, an object in the form of vLLM's --hf-overrides, applied to its config.
  * Keys that are not modelled are named in the copy's warnings. */
-sm_status sm_model_override(const sm_model *model, const char *json, sm_model **out,
-                            sm_error *error);
+sm_status sm_model_override(const sm_model *model, const char *json, sm_model **out, sm_error *error);
 
 #endif

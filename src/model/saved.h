@@ -4,6 +4,7 @@
 
 #include "model/description.h"
 
+#define SM_SAVED_MARK "servemem_model" /* the key whose value is the format */
 #define SM_SAVED_FORMAT 1
 #define SM_SAVED_MAX_BYTES (16u << 20)
 
@@ -12,7 +13,6 @@ bool sm_saved_recognize(const void *bytes, size_t size);
 /* One line without its line end, which the caller frees. */
 sm_status sm_saved_write(const sm_model *model, char **text, sm_error *error);
 /* Takes a whole file, as saved. `name` says in messages where it came from. */
-sm_status sm_saved_read(const void *bytes, size_t size, const char *name, sm_model **out,
-                        sm_error *error);
+sm_status sm_saved_read(const void *bytes, size_t size, const char *name, sm_model **out, sm_error *error);
 
 #endif

@@ -1,0 +1,44 @@
+#include "model/description.h"
+
+#include <stdlib.h>
+
+#include "base/arith.h"
+
+sm_model *sm_model_new(void)
+{
+    return calloc(1, sizeof(sm_model));
+}
+
+void sm_model_free(sm_model *model)
+{
+    if (!model)
+        return;
+    free(model->id);
+    free(model->revision);
+    free(model->layers);
+    free(model->weights);
+    sm_gguf_contents_clear(&model->gguf);
+    sm_gguf_contents_clear(&model->projector);
+    sm_notes_free(&model->warnings);
+    free(model);
+}
+
+uint64_t sm_model_component_bytes(const sm_model *model, sm_component component)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < model->weight_count; i++)
+        if (model->weights[i].component == component)
+            bytes = sm_add(bytes, model->weights[i].bytes);
+    return bytes;
+}
+
+uint64_t sm_weights_parameters(const sm_model *model, const sm_weights *weights)
+{
+    if (weights->part != SM_PART_MATRIX)
+        return weights->part == SM_PART_VECTOR ? weights->elements : 0;
+    sm_dtype dtype = weights->dtype;
+    bool is_packed = dtype == SM_DTYPE_U8 || dtype == SM_DTYPE_I32 || dtype == SM_DTYPE_U32;
+    if (!is_packed || !model->quantization.weight_bits)
+        return weights->elements;
+    return sm_div(sm_mul(weights->bytes, 8), model->quantization.weight_bits);
+}
