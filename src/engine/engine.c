@@ -9,7 +9,7 @@ const sm_engine *const sm_engines[] = {
 
     /* SGLang */
 
-    /* llama.cpp */
+    &sm_engine_llamacpp,
 
     NULL,
 };

@@ -1,0 +1,53 @@
+#include "engine/llamacpp/runtime.h"
+
+#include "base/arith.h"
+
+#define CELL_BOOK_BYTES 48 /* llama_kv_cells: a position, two more for images, a shift, a bit for each of 256 slots */
+
+static uint64_t constant(const sm_constants *constants, const char *name)
+{
+    return sm_from_real(sm_constant(constants, "llamacpp", name));
+}
+
+/* The driver reserves local memory for every thread that can be resident (CUDA programming guide, table of
+ * compute capabilities). */
+static uint64_t threads_per_multiprocessor(uint32_t capability)
+{
+    if (capability == 75)
+        return 1024;
+    return capability <= 70 || capability == 80 || (capability >= 90 && capability < 110) ? 2048 : 1536;
+}
+
+uint64_t lc_runtime_context_bytes(const sm_constants *constants, const sm_gpu *gpu)
+{
+    return sm_mul3(gpu->multiprocessors, threads_per_multiprocessor(gpu->capability),
+                   constant(constants, "context_bytes_per_thread"));
+}
+
+uint64_t lc_runtime_gpu_bytes(const sm_constants *constants, const sm_gpu *gpu)
+{
+    return sm_add(lc_runtime_context_bytes(constants, gpu), constant(constants, "gpu_library_bytes"));
+}
+
+uint64_t lc_runtime_process_bytes(const sm_constants *constants)
+{
+    return constant(constants, "process_bytes");
+}
+
+uint64_t lc_runtime_model_bytes(const sm_constants *constants, const sm_model *model)
+{
+    uint64_t merges = sm_gguf_count(sm_gguf_find(&model->gguf, NULL, "tokenizer.ggml.merges[]"), 0, 0);
+    return sm_add(sm_mul(model->vocab_size, constant(constants, "bytes_per_token")),
+                  sm_mul(merges, constant(constants, "bytes_per_merge")));
+}
+
+uint64_t lc_runtime_context_books_bytes(const sm_constants *constants, const lc_context *context)
+{
+    const sm_model *model = context->model;
+    bool cached = false;
+    for (size_t i = 0; i < model->layer_count; i++)
+        cached |= model->layers[i].attention.kind != SM_CACHE_NONE;
+    uint64_t cells = cached ? sm_mul(sm_add(context->cells, context->window_cells), context->streams) : 0;
+    return sm_add(sm_mul(cells, CELL_BOOK_BYTES),
+                  sm_mul(model->gguf.tensor_count, constant(constants, "bytes_per_tensor")));
+}
