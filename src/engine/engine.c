@@ -7,7 +7,7 @@
 const sm_engine *const sm_engines[] = {
     &sm_engine_vllm,
 
-    /* SGLang */
+    &sm_engine_sglang,
 
     &sm_engine_llamacpp,
 

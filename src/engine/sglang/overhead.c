@@ -1,0 +1,143 @@
+/* What lies outside the static fraction. The source gives the buffers; what the driver and the kernels take is fitted.
+ */
+#include <string.h>
+
+#include "base/text.h"
+#include "engine/sglang/sglang.h"
+
+static uint64_t context_bytes(const sm_sglang *sglang, const sm_gpu *gpu)
+{
+    return sm_mul(gpu->multiprocessors, sm_sglang_constant_bytes(sglang, "context_multiprocessor_bytes"));
+}
+
+uint64_t sm_sglang_baseline_bytes(const sm_sglang *sglang, const sm_gpu *gpu, size_t rank)
+{
+    const sm_sglang_options *options = &sglang->options;
+    uint64_t bytes = context_bytes(sglang, gpu);
+    unsigned generation = sm_sglang_generation(sglang);
+    if (options->tensor_parallel * options->pipeline_parallel > 1)
+        bytes = sm_add(bytes, sm_sglang_constant_bytes(
+                                  sglang, generation == 9 || generation == 10 ? "nccl_nvswitch_bytes" : "nccl_bytes"));
+    /* The tokenizer's process is up first, with its pool and a context of its own on the first GPU. */
+    if (options->media_pool_bytes && rank == 0)
+        bytes = sm_add(bytes, sm_add(options->media_pool_bytes, context_bytes(sglang, gpu)));
+    return bytes;
+}
+
+/* The live tensors of the widest block, for one token: a residual and its normed copy, then either the projections
+ * and the attention's output, or an MLP's two halves and their product. */
+static uint64_t forward_token_bytes(const sm_sglang *sglang, size_t stage)
+{
+    const sm_model *model = sglang->model;
+    const sm_sharding *sharding = &sglang->options.sharding;
+    uint64_t copies = model->gated_mlp ? 3 : 2, widest = 0;
+    for (size_t i = sm_sglang_first_layer(sglang, stage); i < sm_sglang_first_layer(sglang, stage + 1); i++) {
+        const sm_layer *layer = &model->layers[i];
+        uint64_t attention = sm_mul3(2, layer->attention.heads + layer->attention.kv_heads, layer->attention.key_size);
+        uint64_t mixer = sm_add(attention, sm_mul(4, layer->state.conv_width)) / sharding->attention;
+        uint64_t expert = sm_add(sm_mul(copies, layer->expert_size) / sharding->expert_cuts, model->hidden_size);
+        uint64_t mlp = sm_add(sm_mul(copies, layer->mlp_size) / sharding->mlp, sm_mul(layer->active_experts, expert));
+        widest = sm_max(widest, sm_max(mixer, mlp));
+    }
+    return sm_mul(sm_add(widest, sm_mul(3, model->hidden_size)), sglang->options.element_bytes);
+}
+
+static uint64_t graphs_bytes(const sm_sglang *sglang, size_t stage, uint64_t token_bytes)
+{
+    const sm_sglang_options *options = &sglang->options;
+    uint64_t layers = sm_sglang_first_layer(sglang, stage + 1) - sm_sglang_first_layer(sglang, stage);
+    sm_sglang_graphs decode = options->embedding ? (sm_sglang_graphs){0} : options->decode_graphs;
+    uint64_t rows = sm_mul(decode.largest, sm_max(1, options->draft_tokens));
+    uint64_t logits = sm_sglang_is_last(sglang, stage) ? sm_mul3(rows, sglang->model->vocab_size, 4) : 0;
+    uint64_t batch =
+        sm_mul3(sm_max(rows, options->prefill_graphs.largest), options->attention_data_parallel, token_bytes);
+    uint64_t driver = sm_mul3(decode.count + options->prefill_graphs.count, layers,
+                              sm_sglang_constant_bytes(sglang, "graph_layer_bytes"));
+    return sm_add(driver, sm_add(sm_scale(logits, sm_sglang_constant(sglang, "graph_logits_copies")),
+                                 sm_scale(batch, sm_sglang_constant(sglang, "graph_batch_copies"))));
+}
+
+/* layers/attention/. FlashInfer has one large workspace, and for each graph a wrapper for each kind of layer. */
+static uint64_t workspace_bytes(const sm_sglang *sglang)
+{
+    const sm_sglang_options *options = &sglang->options;
+    const sm_model *model = sglang->model;
+    uint64_t indices = sm_mul(options->decode_graphs.largest, options->context_length);
+    if (strcmp(options->attention_backend, "triton") == 0)
+        return sm_add(sm_mul(indices, 8), sm_sglang_constant_bytes(sglang, "triton_workspace_bytes"));
+    if (!sm_word_in(options->attention_backend, "flashinfer trtllm_mha trtllm_mla"))
+        return sm_mul(indices / options->page_size, 4);
+    uint64_t wrappers = model->context.sliding_window || model->task == SM_TASK_ENCODER_DECODER ? 2 : 1;
+    uint64_t wrapper =
+        sm_mul(options->decode_graphs.count, sm_sglang_constant_bytes(sglang, "flashinfer_wrapper_bytes"));
+    uint64_t shared = (sm_word_in(model->family, "qwen2 qwen3 qwen3_vl qwen3_vl_moe") ? 512 : 384) * SM_MIB;
+    return sm_add(shared, sm_mul(wrappers, sm_add(wrapper, sm_mul(indices, 4))));
+}
+
+static uint64_t encoder_bytes(const sm_sglang *sglang)
+{
+    const sm_encoder *vision = &sglang->model->vision, *audio = &sglang->model->audio;
+    /* An image that the context cannot hold is turned away before the tower sees it. */
+    uint64_t patches = sm_min(vision->max_patches, sm_mul(sglang->options.context_length, vision->merge));
+    uint64_t hidden = sm_max(sm_mul(patches, vision->hidden_size), sm_mul(audio->max_patches, audio->hidden_size));
+    return sm_scale(sm_mul(hidden, sglang->options.element_bytes), sm_sglang_constant(sglang, "encoder_hidden_copies"));
+}
+
+sm_sglang_overhead sm_sglang_overhead_of(const sm_sglang *sglang, size_t stage)
+{
+    const sm_sglang_options *options = &sglang->options;
+    uint64_t token_bytes = forward_token_bytes(sglang, stage);
+    sm_sglang_overhead overhead = {
+        .graphs_bytes = graphs_bytes(sglang, stage, token_bytes),
+        .workspace_bytes = workspace_bytes(sglang),
+        .kernels_bytes = sm_sglang_constant_bytes(sglang, "kernels_bytes"),
+        .batch_bytes = sm_mul3(options->prefill_tokens, options->attention_data_parallel, token_bytes),
+    };
+    if (options->multimodal && stage == 0) {
+        overhead.encoder_bytes = encoder_bytes(sglang);
+        overhead.media_bytes =
+            sglang->model->vision.present ? sm_sglang_constant_bytes(sglang, "image_runtime_bytes") : 0;
+    }
+    return overhead;
+}
+
+/* ---- The range ---- */
+
+static uint64_t unmeasured(const sm_sglang *sglang, bool applies, uint64_t bytes, const char *code, const char *what)
+{
+    if (!applies)
+        return 0;
+    sm_notes_add(&sglang->outcome->assumptions, code,
+                 "No measured start-up stands behind %s, so the range is %s wider each way.", what,
+                 sm_size_text(bytes).text);
+    return bytes;
+}
+
+uint64_t sm_sglang_doubt_bytes(const sm_sglang *sglang, const sm_sglang_weights *weights)
+{
+    const sm_sglang_options *options = &sglang->options;
+    const sm_model *model = sglang->model;
+    unsigned generation = sm_sglang_generation(sglang);
+    bool measured_media = sm_word_in(model->family, "qwen2_5_vl qwen2_audio qwen3_vl qwen3_vl_moe qwen3_5 qwen3_5_moe "
+                                                    "gemma4 internvl_chat phi4mm");
+    uint64_t parts[] = {
+        sm_sglang_constant_bytes(sglang, "range_bytes"),
+        weights->bytes / (model->format == SM_FORMAT_CONFIG ? 200 : 400),
+        weights->repacking_bytes / 2,
+        unmeasured(sglang, !sm_sglang_since(sglang, 22), SM_GIB / 2, "unmeasured_version", "this version"),
+        unmeasured(sglang, generation < 8 || generation > 9, SM_GIB / 4, "unmeasured_gpu", "this GPU's generation"),
+        unmeasured(sglang, options->tensor_parallel * options->pipeline_parallel > 1, SM_GIB * 3 / 4,
+                   "unmeasured_tensor_parallel", "SGLang's communication buffers"),
+        unmeasured(sglang, options->quantization && model->quantization.method != SM_QUANT_MXFP4,
+                   sm_add(SM_GIB / 8, weights->bytes / 50), "unmeasured_quantization",
+                   "the kernels of this quantisation"),
+        unmeasured(sglang, options->multimodal && !measured_media, SM_GIB / 4, "unmeasured_encoder",
+                   "this family's encoder"),
+        unmeasured(sglang, options->speculative_algorithm, SM_GIB, "unmeasured_speculation", "speculative decoding"),
+        unmeasured(sglang, weights->offloaded_bytes, SM_GIB / 2, "unmeasured_offload", "CPU offload"),
+    };
+    uint64_t sum = 0;
+    for (size_t i = 0; i < SM_COUNT(parts); i++)
+        sum = sm_add(sum, parts[i]);
+    return sum;
+}

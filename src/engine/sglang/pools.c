@@ -1,0 +1,170 @@
+/* The token pools and the state pool (model_executor/pool_configurator.py, mem_cache/kv_cache_configurator.py). */
+#include <math.h>
+
+#include "engine/sglang/sglang.h"
+
+enum { SCALE_GROUP = 128, WINDOW_EVICTION_TOKENS = 128, CONV_ELEMENT_BYTES = 2 };
+
+/* ---- Cells ---- */
+
+static uint64_t latent_bytes(const sm_sglang *sglang, const sm_attention *attention)
+{
+    const sm_latent *latent = &sglang->model->latent;
+    const sm_sglang_options *options = &sglang->options;
+    uint64_t bytes = sm_scale(attention->key_size, options->kv_element_bytes);
+    if (!latent->index_size)
+        return bytes;
+    /* With sparse attention an FP8 cache has float32 scales and keeps the rotary part in bfloat16, except under
+     * Blackwell's kernels. The indexer's keys are always FP8. */
+    if (options->kv_element_bytes == 1 && sm_sglang_generation(sglang) && sm_sglang_generation(sglang) < 10)
+        bytes = latent->kv_rank + latent->kv_rank / SCALE_GROUP * 4 + latent->rope_size * 2;
+    return bytes + latent->index_size + latent->index_size / SCALE_GROUP * 4;
+}
+
+/* Every layer that attends gets a slice of the pool, even one that shares another's cache or needs none. */
+static uint64_t token_bytes(const sm_sglang *sglang, const sm_attention *attention)
+{
+    if (!attention->heads)
+        return 0;
+    if (attention->kind == SM_CACHE_LATENT)
+        return latent_bytes(sglang, attention);
+    uint64_t heads = sm_max(1, attention->kv_heads / sglang->options.sharding.attention);
+    return sm_scale(sm_mul(heads, attention->key_size + attention->value_size), sglang->options.kv_element_bytes);
+}
+
+/* configs/mamba_utils.py. Groups that the ranks cannot divide are copied, one to a rank. */
+static uint64_t state_bytes(const sm_sglang *sglang, const sm_state *state)
+{
+    uint64_t ranks = sglang->options.sharding.attention;
+    uint64_t copied_groups = state->kind == SM_STATE_MAMBA2 && state->groups % ranks ? sm_sub(ranks, state->groups) : 0;
+    uint64_t conv_width = sm_ceil_div(sm_add(state->conv_width, sm_mul3(2, copied_groups, state->state_size)), ranks);
+    uint64_t matrix = sm_mul3(sm_ceil_div(state->heads, ranks), state->head_size, state->state_size);
+    return sm_add(sm_mul3(conv_width, sm_sub(state->conv_kernel, 1), CONV_ELEMENT_BYTES),
+                  sm_mul(matrix, sglang->options.ssm_element_bytes));
+}
+
+sm_sglang_cell sm_sglang_cell_of(const sm_sglang *sglang, size_t stage)
+{
+    sm_sglang_cell cell = {0};
+    uint64_t layer_bytes = 0;
+    for (size_t i = sm_sglang_first_layer(sglang, stage); i < sm_sglang_first_layer(sglang, stage + 1); i++) {
+        const sm_layer *layer = &sglang->model->layers[i];
+        uint64_t bytes = token_bytes(sglang, layer->attention.heads ? &layer->attention : &layer->cross);
+        if (sglang->options.split_windows && layer->attention.window) {
+            cell.window_bytes = sm_add(cell.window_bytes, bytes);
+            cell.window = sm_max(cell.window, layer->attention.window);
+        } else {
+            cell.full_bytes = sm_add(cell.full_bytes, bytes);
+            layer_bytes = sm_max(layer_bytes, bytes);
+        }
+        cell.state_bytes = sm_add(cell.state_bytes, state_bytes(sglang, &layer->state));
+    }
+    /* The engine prices a draft layer as one of the target's. */
+    if (sm_sglang_is_last(sglang, stage))
+        cell.full_bytes = sm_add(cell.full_bytes, sm_mul(sglang->options.draft_layers, layer_bytes));
+    return cell;
+}
+
+/* ---- Sizing ---- */
+
+static uint64_t requests_a_group(const sm_sglang_options *options)
+{
+    return options->max_running_requests ? sm_max(1, options->max_running_requests / options->attention_data_parallel)
+                                         : 0;
+}
+
+static uint64_t state_slots(const sm_sglang *sglang, const sm_sglang_cell *cell, uint64_t bytes)
+{
+    const sm_sglang_options *options = &sglang->options;
+    if (options->max_mamba_cache_size)
+        return options->max_mamba_cache_size / options->attention_data_parallel;
+    if (!options->radix_cache && options->max_running_requests)
+        return requests_a_group(options);
+    double ratio = options->mamba_full_memory_ratio, drafts = (double)options->draft_tokens;
+    double states = (double)bytes * ratio / (1 + ratio) / (double)cell->state_bytes;
+    return sm_from_real((states - 1 - drafts) / (1 + drafts / (double)options->slots_a_request));
+}
+
+/* One slot is a dummy for padded batches. Speculation keeps a state for each draft token of each request. */
+uint64_t sm_sglang_state_bytes(const sm_sglang *sglang, const sm_sglang_cell *cell, const sm_sglang_pools *pools)
+{
+    const sm_sglang_options *options = &sglang->options;
+    if (!pools->state_slots)
+        return 0;
+    uint64_t verified = sm_min(requests_a_group(options), pools->state_slots / options->slots_a_request) + 1;
+    return sm_mul(cell->state_bytes, sm_add(pools->state_slots + 1, sm_mul(verified, options->draft_tokens)));
+}
+
+/* Without a radix cache, a stated number of requests bounds what the windows can ever hold; 0 otherwise. */
+static uint64_t window_cap(const sm_sglang *sglang, const sm_sglang_cell *cell)
+{
+    const sm_sglang_options *options = &sglang->options;
+    if (options->radix_cache || !options->max_running_requests || !options->chunked_prefill_size ||
+        !cell->window_bytes || !cell->full_bytes || !sm_sglang_since(sglang, 19))
+        return 0;
+    uint64_t a_request =
+        cell->window + WINDOW_EVICTION_TOKENS * sm_max(1, options->draft_tokens) + 2 * options->page_size;
+    uint64_t in_flight = (options->overlap ? 2 : 1) * options->chunked_prefill_size + options->page_size;
+    return sm_round_up(sm_add(sm_mul(a_request, requests_a_group(options)), in_flight), options->page_size);
+}
+
+static void size_tokens(const sm_sglang *sglang, const sm_sglang_cell *cell, uint64_t bytes, sm_sglang_pools *pools)
+{
+    const sm_sglang_options *options = &sglang->options;
+    uint64_t cap = window_cap(sglang, cell), page = options->page_size;
+    double ratio = cell->full_bytes ? options->swa_full_tokens_ratio : 1;
+    double cell_bytes = (double)cell->full_bytes + ratio * (double)cell->window_bytes;
+    if (cap)
+        pools->tokens = sm_sub(bytes, sm_mul(cap, cell->window_bytes)) / cell->full_bytes;
+    else if (cell_bytes > 0)
+        pools->tokens = sm_from_real((double)bytes / cell_bytes);
+    else /* nothing grows with the context, so tokens only number the positions */
+        pools->tokens = bytes ? sm_mul(sm_max(1, pools->state_slots), options->context_length) : 0;
+    if (options->max_total_tokens)
+        pools->tokens = sm_min(pools->tokens, options->max_total_tokens);
+    pools->tokens = pools->tokens / page * page;
+    pools->window_tokens = cap && pools->tokens ? cap : sm_scale(pools->tokens, ratio) / page * page;
+}
+
+sm_sglang_pools sm_sglang_pools_within(const sm_sglang *sglang, const sm_sglang_cell *cell, uint64_t bytes)
+{
+    const sm_sglang_options *options = &sglang->options;
+    sm_sglang_pools pools = {.state_slots = cell->state_bytes ? state_slots(sglang, cell, bytes) : 0};
+    size_tokens(sglang, cell, sm_sub(bytes, sm_sglang_state_bytes(sglang, cell, &pools)), &pools);
+
+    uint64_t estimate = sm_div(sm_mul(pools.tokens, 512), options->context_length);
+    pools.requests = options->max_running_requests ? requests_a_group(options) : sm_max(2048, sm_min(estimate, 4096));
+    pools.requests = sm_min(pools.requests, pools.tokens / 2);
+    if (cell->state_bytes)
+        pools.requests = sm_min(pools.requests, pools.state_slots / options->slots_a_request);
+    return pools;
+}
+
+/* Each pool has a page more than it hands out, where padded tokens are written. */
+uint64_t sm_sglang_pool_bytes(const sm_sglang *sglang, const sm_sglang_cell *cell, const sm_sglang_pools *pools)
+{
+    uint64_t page = sglang->options.page_size;
+    if (!pools->tokens)
+        return 0;
+    return sm_add(sm_mul(sm_add(pools->tokens, page), cell->full_bytes),
+                  sm_mul(sm_add(pools->window_tokens, page), cell->window_bytes));
+}
+
+void sm_sglang_pools_report(const sm_sglang *sglang, const sm_sglang_cell *cell, const sm_sglang_pools *pools)
+{
+    const sm_sglang_options *options = &sglang->options;
+    sm_outcome *outcome = sglang->outcome;
+    uint64_t tokens = sm_round_up(options->context_length, options->page_size);
+    uint64_t window_tokens = sm_min(tokens, cell->window + options->page_size);
+    double concurrency = (double)pools->tokens / (double)tokens;
+    if (cell->window_bytes)
+        concurrency = fmin(concurrency, (double)pools->window_tokens / (double)window_tokens);
+    if (pools->state_slots)
+        concurrency = fmin(concurrency, floor((double)pools->state_slots / (double)options->slots_a_request));
+    outcome->kv.request_bytes =
+        sm_add(sm_add(sm_mul(tokens, cell->full_bytes), sm_mul(window_tokens, cell->window_bytes)), cell->state_bytes);
+    outcome->kv.pool_tokens = pools->tokens;
+    outcome->kv.max_concurrency = concurrency;
+    outcome->kv.usable_tokens = sm_from_real(round(concurrency * (double)options->context_length));
+    outcome->max_requests = pools->requests;
+}

@@ -1,0 +1,120 @@
+/* SGLang 0.5; docs/sglang.md states the rules. */
+#include "engine/sglang/sglang.h"
+
+static void write_count(sm_json *json, const char *key, uint64_t value)
+{
+    if (value)
+        sm_json_add_u64(json, json->root, key, value);
+    else
+        sm_json_add_null(json, json->root, key);
+}
+
+static void write_pools(const sm_sglang *sglang, const sm_sglang_pools *pools, sm_json *json)
+{
+    const sm_sglang_options *options = &sglang->options;
+    write_count(json, "max_total_tokens", options->max_total_tokens);
+    sm_json_add_u64(json, json->root, "max_running_requests", pools->requests * options->attention_data_parallel);
+    sm_json_add_u64(json, json->root, "page_size", options->page_size);
+    sm_json_add_bool(json, json->root, "disable_radix_cache", !options->radix_cache);
+    if (options->split_windows) {
+        sm_json_add_real(json, json->root, "swa_full_tokens_ratio", options->swa_full_tokens_ratio);
+        sm_json_add_u64(json, json->root, "swa_max_total_num_tokens", pools->window_tokens);
+    }
+    if (pools->state_slots) {
+        sm_json_add_real(json, json->root, "mamba_full_memory_ratio", options->mamba_full_memory_ratio);
+        sm_json_add_u64(json, json->root, "max_mamba_cache_size", pools->state_slots);
+    }
+}
+
+static void write_settings(const sm_sglang *sglang, const sm_sglang_pools *pools)
+{
+    const sm_sglang_options *options = &sglang->options;
+    sm_json *json = &sglang->outcome->settings;
+    json_object *root = json->root;
+    sm_json_add_u64(json, root, "max_model_len", options->context_length); /* the name that every engine's plan has */
+    sm_json_add_u64(json, root, "context_length", options->context_length);
+    sm_json_add_string(json, root, "kv_cache_dtype", options->kv_cache_dtype);
+    sm_json_add_string(json, root, "dtype", sm_dtype_torch_name(options->dtype));
+    sm_json_add_string(json, root, "quantization", options->quantization);
+    sm_json_add_real(json, root, "mem_fraction_static", options->mem_fraction_static);
+    write_count(json, "chunked_prefill_size", options->chunked_prefill_size);
+    write_pools(sglang, pools, json);
+    sm_json_add_string(json, root, "attention_backend", options->attention_backend);
+    sm_json_add_u64(json, root, "cuda_graph_max_bs_decode", options->decode_graphs.largest);
+    sm_json_add_u64(json, root, "cuda_graph_max_bs_prefill", options->prefill_graphs.largest);
+    sm_json_add_u64(json, root, "tp_size", options->tensor_parallel);
+    sm_json_add_u64(json, root, "pp_size", options->pipeline_parallel);
+    sm_json_add_u64(json, root, "dp_size", options->data_parallel);
+    sm_json_add_u64(json, root, "attn_dp_size", options->attention_data_parallel);
+    sm_json_add_u64(json, root, "ep_size", options->expert_parallel);
+    sm_json_add_bool(json, root, "enable_multimodal", options->multimodal);
+    sm_json_add_bool(json, root, "is_embedding", options->embedding);
+    sm_json_add_real(json, root, "cpu_offload_gb", (double)options->cpu_offload_bytes / (double)SM_GIB);
+    sm_json_add_string(json, root, "speculative_algorithm", options->speculative_algorithm);
+    write_count(json, "speculative_num_draft_tokens", options->draft_tokens);
+}
+
+static sm_status plan_model(const sm_engine_input *input, const sm_model *model, sm_outcome *outcome, sm_error *error)
+{
+    sm_sglang sglang = {
+        .input = input, .model = model, .gpu = sm_hardware_gpu(&input->hardware, 0), .outcome = outcome};
+    sm_sglang_pools pools;
+    SM_TRY(sm_sglang_read_options(&sglang, error));
+    sm_sglang_check(&sglang);
+    SM_TRY(sm_sglang_plan_ranks(&sglang, &pools, error));
+    outcome->context_tokens = sglang.options.context_length;
+    outcome->longest_context = sglang.options.longest_context;
+    outcome->replicas = sglang.options.data_parallel * sglang.options.attention_data_parallel;
+    write_settings(&sglang, &pools);
+    return SM_OK;
+}
+
+static sm_status plan(const sm_engine_input *input, sm_outcome *outcome, sm_error *error)
+{
+    if (input->model->format == SM_FORMAT_GGUF)
+        return sm_fail(error, SM_ERROR_UNSUPPORTED,
+                       "SGLang is not modelled for GGUF files; use --engine llama.cpp, or the safetensors checkpoint");
+    if (!input->hardware.count)
+        return sm_fail(error, SM_ERROR_UNSUPPORTED, "SGLang is modelled on GPUs only; name one with --gpu");
+    const char *overrides = sm_args_text(input->args, "--json-model-override-args");
+    sm_model *changed = NULL;
+    if (overrides) {
+        SM_TRY(sm_model_override(input->model, overrides, &changed, error));
+        sm_notes_extend(&outcome->warnings, &changed->warnings);
+    }
+    sm_status status = plan_model(input, changed ? changed : input->model, outcome, error);
+    sm_model_free(changed);
+    return status;
+}
+
+static void apply_degree(sm_args *args, const char *flag, uint64_t degree)
+{
+    if (degree > 1)
+        sm_args_set_count(args, flag, degree);
+    else if (degree)
+        sm_args_remove(args, flag);
+}
+
+static void apply(const sm_setup *setup, sm_args *args)
+{
+    if (setup->context_tokens)
+        sm_args_set_count(args, "--context-length", setup->context_tokens);
+    apply_degree(args, "--tp-size", setup->tensor_parallel);
+    apply_degree(args, "--pp-size", setup->pipeline_parallel);
+    if (setup->small_cache)
+        sm_args_set(args, "--kv-cache-dtype", "fp8_e4m3");
+    uint64_t requests = 2048; /* the least that the engine allows by itself */
+    const char *given = sm_args_text(args, "--max-running-requests");
+    if ((!given || sm_parse_count(given, &requests)) && setup->concurrency > requests)
+        sm_args_set_count(args, "--max-running-requests", setup->concurrency);
+}
+
+const sm_engine sm_engine_sglang = {
+    .name = "sglang",
+    .title = "SGLang",
+    .oldest_version = "0.5.0",
+    .newest_version = "0.5.23",
+    .flags = sm_sglang_flags,
+    .plan = plan,
+    .apply = apply,
+};
