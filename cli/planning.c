@@ -1,0 +1,75 @@
+#include "planning.h"
+
+#include <string.h>
+
+static int read_words(int argc, char **argv, cli_planning *options)
+{
+    sm_error error;
+    cli_words words = {argc, argv, 0, false};
+    while (words.at < argc && !words.failed) {
+        if (cli_switch(&words, "--json")) {
+            options->json = true;
+        } else if (cli_switch(&words, "--all")) {
+            options->all = true;
+        } else if (!cli_option(&words, "--save", &options->save) &&
+                   !cli_option(&words, "--calibrate", &options->calibrate)) {
+            int count = strcmp(argv[words.at], "--") ? 1 : argc - words.at;
+            if (sm_request_add_words(options->request, (size_t)count, (const char *const *)argv + words.at, &error))
+                return cli_fail(&error);
+            words.at += count;
+        }
+    }
+    return words.failed ? CLI_BAD_INPUT : CLI_OK;
+}
+
+static sm_status prepare(const cli_planning *options, sm_error *error)
+{
+    const sm_model *model;
+    sm_status status = options->save ? sm_request_model(options->request, &model, error) : SM_OK;
+    if (status == SM_OK && options->save)
+        status = sm_model_save(model, options->save, error);
+    return status;
+}
+
+int cli_planning_run(int argc, char **argv, sm_status (*make)(sm_request *, sm_doc **, sm_error *),
+                     void (*print)(const sm_doc *, const cli_planning *))
+{
+    sm_error error;
+    cli_planning options = {0};
+    sm_doc *doc = NULL;
+    if (sm_request_create(&options.request, &error) != SM_OK)
+        return cli_fail(&error);
+    sm_request_on_progress(options.request, cli_progress, NULL);
+    int code = read_words(argc, argv, &options);
+    if (code == CLI_OK && (prepare(&options, &error) != SM_OK || make(options.request, &doc, &error) != SM_OK))
+        code = cli_fail(&error);
+    if (code == CLI_OK) {
+        if (options.json)
+            code = cli_print_json(doc, SM_DOC_PRETTY);
+        else
+            print(doc, &options);
+        cli_print_warnings(sm_doc_at(doc, "warnings"));
+    }
+    if (code == CLI_OK && !sm_doc_bool(doc, "fits"))
+        code = CLI_NO;
+    sm_doc_free(doc);
+    sm_request_free(options.request);
+    return code;
+}
+
+void cli_print_subject(const sm_doc *doc)
+{
+    cli_print_text(stdout, sm_doc_string(doc, "model.id"));
+    printf(", %s ", sm_doc_string(doc, "engine.title"));
+    cli_print_text(stdout, sm_doc_string(doc, "engine.version"));
+}
+
+void cli_print_notes(const char *heading, const sm_doc *notes)
+{
+    if (sm_doc_count(notes))
+        printf("\n%s%s%s\n", cli_ansi(stdout, CLI_BOLD), heading, cli_ansi(stdout, CLI_PLAIN));
+    for (size_t i = 0; i < sm_doc_count(notes); i++) {
+        fputs("  - ", stdout);
+        cli_print_wrapped(stdout, 4, sm_doc_string(sm_doc_item(notes, i), "message"));
+    }
+}

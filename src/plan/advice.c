@@ -1,0 +1,129 @@
+#include "plan/advice.h"
+
+#include <stdio.h>
+
+#include "base/arith.h"
+#include "plan/command.h"
+
+typedef struct adviser {
+    const sm_bench *bench;
+    const sm_trial *planned;
+    sm_trial trial;
+    sm_json *json;
+    json_object *list;
+    sm_error *error;
+} adviser;
+
+/* Offers the trial that was run last. */
+static void offer(adviser *a, const char *code, const char *message)
+{
+    sm_json *json = a->json;
+    const sm_outcome *outcome = &a->trial.outcome;
+    sm_buf changes = {0};
+    sm_command_changes(&a->planned->args, &a->trial.args, &changes);
+    json_object *item = sm_json_add_object(json, a->list, NULL);
+    sm_json_add_string(json, item, "code", code);
+    sm_json_add_string(json, item, "message", message);
+    sm_command_add(json, item, a->bench, &a->trial.args);
+    sm_json_add_string(json, item, "changes", sm_buf_text(&changes));
+    sm_json_add_u64(json, item, "gpu_count", outcome->device_count);
+    sm_json_add_u64(json, item, "max_model_len", outcome->context_tokens);
+    sm_json_add_real(json, item, "max_concurrency", outcome->kv.max_concurrency);
+    json->failed |= changes.failed;
+    sm_buf_free(&changes);
+}
+
+static sm_status offer_if_it_holds(adviser *a, const sm_setup *setup, const char *flags, const char *code,
+                                   const char *message, bool *holds)
+{
+    SM_TRY(sm_trial_try(a->bench, setup, flags, &a->trial, holds, a->error));
+    if (*holds)
+        offer(a, code, message);
+    return SM_OK;
+}
+
+static sm_status shorten(adviser *a, sm_setup *setup)
+{
+    const sm_outcome *planned = &a->planned->outcome;
+    uint64_t most = sm_sub(planned->context_tokens, 1);
+    if (planned->longest_context)
+        most = sm_min(most, planned->longest_context);
+    return sm_trial_maximise(a->bench, setup, &setup->context_tokens, most, &a->trial, a->error);
+}
+
+static sm_status advise_on_cache(adviser *a)
+{
+    char message[160];
+    sm_setup shorter = {0};
+    SM_TRY(shorten(a, &shorter));
+    snprintf(message, sizeof message, "Shorten the context to %s tokens.", sm_count_text(shorter.context_tokens).text);
+    if (shorter.context_tokens)
+        offer(a, "shorter_context", message);
+
+    bool holds;
+    sm_setup small = {.small_cache = true};
+    SM_TRY(offer_if_it_holds(a, &small, NULL, "smaller_cache", "Keep the cache in 8 bits, at some cost in quality.",
+                             &holds));
+    if (holds)
+        return SM_OK;
+    SM_TRY(shorten(a, &small));
+    snprintf(message, sizeof message, "Keep the cache in 8 bits, and shorten the context to %s tokens.",
+             sm_count_text(small.context_tokens).text);
+    if (small.context_tokens > shorter.context_tokens)
+        offer(a, "smaller_cache_and_context", message);
+    return SM_OK;
+}
+
+/* The fewest GPUs that hold the context as it is, or with `shortened` any context. */
+static sm_status advise_on_gpus(adviser *a, bool shortened)
+{
+    static const uint64_t counts[] = {1, 2, 3, 4, 6, 8, 16, 24, 32, 64, 128};
+    const sm_hardware *hardware = &a->bench->hardware;
+    uint64_t now = a->planned->outcome.device_count;
+    for (size_t i = 0; i < SM_COUNT(counts) && hardware->count; i++) {
+        /* Odd counts are for people who have those cards; nobody rents three. */
+        bool usual = counts[i] != 3 && counts[i] != 6;
+        if (hardware->open_ended ? !usual : counts[i] > hardware->count)
+            continue;
+        sm_setup setup = {0};
+        for (size_t way = 0; sm_setup_split(&setup, counts[i], way); way++) {
+            bool holds = false;
+            if (shortened)
+                SM_TRY(shorten(a, &setup));
+            else
+                SM_TRY(sm_trial_try(a->bench, &setup, NULL, &a->trial, &holds, a->error));
+            if (!holds && !setup.context_tokens)
+                continue;
+            char message[160];
+            size_t used = a->trial.outcome.device_count;
+            snprintf(message, sizeof message, "%s %zu GPU%s%s.", used == now ? "Split it another way over" : "Use",
+                     used, used == 1 ? "" : "s", shortened ? ", with a shorter context" : "");
+            offer(a, used > now ? "more_gpus" : "other_parallelism", message);
+            return SM_OK;
+        }
+    }
+    return SM_OK;
+}
+
+static sm_status advise(adviser *a)
+{
+    const sm_outcome *planned = &a->planned->outcome;
+    for (size_t i = 0; i < planned->suggestion_count; i++) {
+        const sm_suggestion *suggestion = &planned->suggestions[i];
+        bool holds;
+        SM_TRY(offer_if_it_holds(a, &(sm_setup){0}, suggestion->flags, suggestion->code, suggestion->message, &holds));
+    }
+    SM_TRY(advise_on_cache(a));
+    SM_TRY(advise_on_gpus(a, false));
+    return sm_json_length(a->list) ? SM_OK : advise_on_gpus(a, true);
+}
+
+sm_status sm_advice_add(sm_json *json, const sm_bench *bench, const sm_trial *planned, sm_error *error)
+{
+    adviser a = {bench, planned, .json = json, .list = sm_json_add_array(json, json->root, "advice"), .error = error};
+    if (!planned->outcome.refusals.count && !planned->outcome.at_risk)
+        return SM_OK;
+    sm_status status = advise(&a);
+    sm_trial_free(&a.trial);
+    return status;
+}

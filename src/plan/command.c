@@ -1,0 +1,121 @@
+#include "plan/command.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "model/gguf_names.h"
+
+/* Plans end up in CI logs and bug reports, so a secret is never repeated. */
+static bool is_secret(const char *name, size_t size)
+{
+    static const char *const marks[] = {"token", "key", "secret", "password"};
+    for (size_t i = 0; i < sizeof marks / sizeof *marks; i++)
+        if (size >= strlen(marks[i]) && !strncasecmp(name + size - strlen(marks[i]), marks[i], strlen(marks[i])))
+            return true;
+    return false;
+}
+
+static void add_variable(sm_words *words, const char *word)
+{
+    size_t name_size = strcspn(word, "=");
+    if (is_secret(word, name_size))
+        sm_words_addf(words, "%.*s=<secret>", (int)name_size, word);
+    else
+        sm_words_add(words, word);
+}
+
+static void add_arg(sm_words *words, const sm_arg *arg)
+{
+    bool secret = is_secret(arg->spelling, strlen(arg->spelling)) || sm_arg_is(arg, "--hf-token");
+    if (!secret && arg->values.count == 1 && sm_is_flag(arg->values.items[0])) {
+        sm_words_addf(words, "%s=%s", arg->spelling, arg->values.items[0]);
+        return;
+    }
+    sm_words_add(words, arg->spelling);
+    for (size_t i = 0; i < arg->values.count; i++) {
+        const char *value = arg->values.items[i];
+        const char *scheme = strstr(value, "://");
+        const char *host = scheme ? memrchr(scheme, '@', strcspn(scheme, "\" ")) : NULL;
+        if (secret)
+            sm_words_add(words, "<secret>");
+        else if (host) /* the password in a connector's URL */
+            sm_words_addf(words, "%.*s://<secret>%s", (int)(scheme - value), value, host);
+        else
+            sm_words_add(words, value);
+    }
+}
+
+/* The name that the engine can open: a saved description or a catalog name stands for the id in it. */
+static const char *served_name(const sm_bench *bench)
+{
+    const sm_subject *subject = bench->subject;
+    const char *name = subject->address.name;
+    if (subject->named && name && (sm_is_folder(name) || sm_gguf_name_is_gguf(name)) && !strstr(name, "://") &&
+        bench->model->format != SM_FORMAT_GGUF)
+        return name;
+    if (subject->served && bench->model == subject->model)
+        return subject->named ? subject->served : name;
+    return bench->model->id;
+}
+
+static void add_program(sm_words *words, const sm_bench *bench)
+{
+    const char *engine = bench->subject->engine->name;
+    const char *name = served_name(bench);
+    bool is_local = sm_gguf_name_is_gguf(name) || sm_is_file(name) || sm_is_folder(name);
+    const char *program = !strcmp(engine, "vllm")     ? "vllm serve"
+                          : !strcmp(engine, "sglang") ? "python3 -m sglang.launch_server --model-path"
+                          : is_local                  ? "llama-server -m"
+                                                      : "llama-server -hf";
+    sm_words_split(words, program, NULL);
+    sm_words_addf(words, "%s%s", *name == '-' ? "./" : "", name);
+}
+
+void sm_command_add(sm_json *json, json_object *parent, const sm_bench *bench, const sm_args *args)
+{
+    sm_words words = {0};
+    for (size_t i = 0; i < args->variables.count; i++)
+        add_variable(&words, args->variables.items[i]);
+    add_program(&words, bench);
+    for (size_t i = 0; i < args->count; i++) {
+        const sm_arg *arg = &args->items[i];
+        bool names_model = sm_arg_is(arg, "--model") || sm_arg_is(arg, "--model-path") || sm_arg_is(arg, "--hf-repo");
+        if (!arg->implicit && !names_model)
+            add_arg(&words, arg);
+    }
+    sm_buf line = {0};
+    sm_words_join(&words, &line);
+    sm_json_add_words(json, parent, "command", &words);
+    sm_json_add_string(json, parent, "command_line", sm_buf_text(&line));
+    json->failed |= line.failed;
+    sm_buf_free(&line);
+    sm_words_free(&words);
+}
+
+static bool has_arg(const sm_args *args, const sm_arg *wanted)
+{
+    for (size_t i = 0; i < args->count; i++) {
+        const sm_arg *arg = &args->items[i];
+        bool same = arg->flag == wanted->flag && arg->off == wanted->off && arg->values.count == wanted->values.count;
+        for (size_t j = 0; same && j < arg->values.count; j++)
+            same = !strcmp(arg->values.items[j], wanted->values.items[j]);
+        if (same)
+            return true;
+    }
+    return false;
+}
+
+void sm_command_changes(const sm_args *original, const sm_args *changed, sm_buf *line)
+{
+    sm_words words = {0};
+    for (size_t i = original->variables.count; i < changed->variables.count; i++)
+        add_variable(&words, changed->variables.items[i]);
+    for (size_t i = 0; i < changed->count; i++)
+        if (!has_arg(original, &changed->items[i]))
+            add_arg(&words, &changed->items[i]);
+    sm_words_join(&words, line);
+    line->failed |= words.failed;
+    sm_words_free(&words);
+}

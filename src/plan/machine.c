@@ -1,0 +1,245 @@
+#include "plan/machine.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/arith.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "device/host.h"
+#include "device/nvml.h"
+
+/* One item of a list such as "2x4090,3090". */
+typedef struct item {
+    char text[128];
+    size_t count; /* 0 when none was written */
+} item;
+
+static const char *skip_blanks(const char *text)
+{
+    return text + strspn(text, " ");
+}
+
+/* Takes "2x" from the front or " x2" from the end. */
+static void take_count(item *found)
+{
+    char *text = found->text;
+    char *end;
+    size_t count = strtoul(text, &end, 10);
+    const char *sign = skip_blanks(end);
+    char *last = strrchr(text, 'x');
+    uint64_t trailing;
+    if (end != text && *text != '-' && (*sign == 'x' || *sign == 'X') && sign[1]) {
+        found->count = count ? count : SIZE_MAX;
+        memmove(text, skip_blanks(sign + 1), strlen(skip_blanks(sign + 1)) + 1);
+    } else if (last && last > text && last[-1] == ' ' && sm_parse_u64(skip_blanks(last + 1), &trailing)) {
+        found->count = trailing ? trailing : SIZE_MAX;
+        last[-1] = '\0';
+    }
+}
+
+static bool next_item(const char **list, item *found)
+{
+    if (!*list)
+        return false;
+    const char *start = skip_blanks(*list);
+    size_t size = strcspn(start, ",");
+    *found = (item){{0}, 0};
+    snprintf(found->text, sizeof found->text, "%.*s", (int)size, start);
+    sm_trim(found->text);
+    take_count(found);
+    *list = start[size] ? start + size + 1 : NULL;
+    return true;
+}
+
+/* A list of sizes, one a device. */
+typedef struct sizes {
+    const char *option;
+    uint64_t bytes[SM_MAX_DEVICES];
+    size_t count;
+    bool counted;
+} sizes;
+
+static sm_status too_many(const char *option, sm_error *error)
+{
+    return sm_fail(error, SM_ERROR_USAGE, "%s must name from 1 to %d GPUs", option, SM_MAX_DEVICES);
+}
+
+/* Nobody means bytes by "--gpu-memory 80". */
+static sm_status read_size(const char *option, const char *text, uint64_t *bytes, sm_error *error)
+{
+    enum { MOST_BARE_GIB = 8192 };
+    double bare;
+    if (sm_parse_real(text, &bare) && bare >= 0 && bare <= MOST_BARE_GIB) {
+        *bytes = sm_from_real(bare * (double)SM_GIB);
+        return SM_OK;
+    }
+    sm_status status = sm_size_parse(text, bytes, error);
+    if (status != SM_OK)
+        sm_error_prefix(error, "%s", option);
+    return status;
+}
+
+static sm_status read_sizes(const sm_args *options, const char *option, sizes *out, sm_error *error)
+{
+    out->option = option;
+    out->count = 0;
+    out->counted = false;
+    item found;
+    for (const char *list = sm_args_text(options, option); next_item(&list, &found);) {
+        uint64_t bytes;
+        SM_TRY(read_size(option, found.text, &bytes, error));
+        if (sm_add(out->count, sm_max(found.count, 1)) > SM_MAX_DEVICES)
+            return too_many(option, error);
+        out->counted |= found.count || out->count;
+        for (size_t i = 0; i < sm_max(found.count, 1); i++)
+            out->bytes[out->count++] = bytes;
+    }
+    return SM_OK;
+}
+
+/* One size serves every GPU. */
+static sm_status size_of(const sizes *list, size_t index, size_t gpu_count, uint64_t *bytes, sm_error *error)
+{
+    if (list->count > 1 && list->count != gpu_count)
+        return sm_fail(error, SM_ERROR_USAGE,
+                       "%s has %zu sizes for %zu GPUs; give one, or one for each, with a point "
+                       "for decimals",
+                       list->option, list->count, gpu_count);
+    if (list->count)
+        *bytes = list->bytes[list->count > 1 ? index : 0];
+    return SM_OK;
+}
+
+static void describe_by_memory(const char *name, uint64_t total_bytes, sm_gpu *gpu, sm_notes *assumptions)
+{
+    sm_gpu_from_memory(total_bytes, gpu);
+    sm_notes_add(assumptions, "gpu_by_memory", "A GPU known only by its %s is taken to behave like the %s.",
+                 sm_size_text(total_bytes).text, gpu->name);
+    snprintf(gpu->name, sizeof gpu->name, "%s", name ? name : "GPU");
+    sm_text_make_printable(gpu->name);
+}
+
+static sm_status add_named(sm_machine *machine, const char *list, const sizes *totals, sm_notes *assumptions,
+                           sm_error *error)
+{
+    sm_hardware *hardware = &machine->hardware;
+    hardware->open_ended = !strchr(list, ',');
+    for (item found; next_item(&list, &found);) {
+        sm_gpu gpu;
+        sm_status status = sm_gpu_find(found.text, &gpu, error);
+        if (status != SM_OK && !totals->count)
+            return status;
+        if (status != SM_OK)
+            describe_by_memory(found.text, totals->bytes[sm_min(hardware->count, totals->count - 1)], &gpu,
+                               assumptions);
+        if (sm_add(hardware->count, sm_max(found.count, 1)) > SM_MAX_DEVICES)
+            return too_many("--gpu", error);
+        hardware->open_ended &= !found.count;
+        for (size_t i = 0; i < sm_max(found.count, 1); i++)
+            machine->gpus[hardware->count++] = gpu;
+    }
+    return SM_OK;
+}
+
+static void add_local_gpu(sm_machine *machine, const sm_nvml_gpu *local, sm_notes *assumptions)
+{
+    sm_gpu *gpu = &machine->gpus[machine->hardware.count++];
+    if (sm_gpu_find(local->name, gpu, NULL) != SM_OK)
+        describe_by_memory(local->name, local->total_bytes, gpu, assumptions);
+    gpu->total_bytes = local->total_bytes;
+    gpu->smi_bytes = local->board_bytes;
+    gpu->used_bytes = local->used_bytes;
+    if (local->compute_major)
+        gpu->capability = (uint32_t)(10 * local->compute_major + local->compute_minor);
+}
+
+static sm_status add_local(sm_machine *machine, const char *visible, sm_notes *assumptions, sm_error *error)
+{
+    sm_nvml *nvml;
+    SM_TRY(sm_nvml_open(visible, &nvml, error));
+    for (size_t i = 0; i < sm_nvml_count(nvml); i++)
+        add_local_gpu(machine, sm_nvml_gpu_at(nvml, i), assumptions);
+    sm_nvml_close(nvml);
+    if (!machine->hardware.count)
+        return sm_fail(error, SM_ERROR_USAGE,
+                       "this machine shows no NVIDIA GPU; name one, as in --gpu h100 (`servemem list gpus`), or give "
+                       "--gpu none for the CPU");
+    sm_notes_add(assumptions, "local_gpu", "The GPU is this machine's, with the memory that is in use now.");
+    return SM_OK;
+}
+
+static void repeat_first(sm_machine *machine, size_t count)
+{
+    while (machine->hardware.count < sm_min(count, SM_MAX_DEVICES))
+        machine->gpus[machine->hardware.count++] = machine->gpus[0];
+    machine->hardware.open_ended = false;
+}
+
+static sm_status apply_sizes(sm_machine *machine, const sizes *totals, const sizes *used, sm_error *error)
+{
+    size_t count = machine->hardware.count;
+    for (size_t i = 0; i < count; i++) {
+        sm_gpu *gpu = &machine->gpus[i];
+        uint64_t total = gpu->total_bytes;
+        SM_TRY(size_of(totals, i, count, &total, error));
+        SM_TRY(size_of(used, i, count, &gpu->used_bytes, error));
+        sm_gpu_resize(gpu, total);
+        if (total < 64 * SM_MIB)
+            return sm_fail(error, SM_ERROR_USAGE, "--gpu-memory is %s; write it with a unit, as in 24GiB",
+                           sm_size_text(total).text);
+        if (gpu->used_bytes > total)
+            return sm_fail(error, SM_ERROR_USAGE, "--gpu-used is %s, but the GPU has only %s",
+                           sm_size_text(gpu->used_bytes).text, sm_size_text(total).text);
+    }
+    return SM_OK;
+}
+
+bool sm_machine_is_named(const sm_args *options)
+{
+    return sm_args_find(options, "--gpu") || sm_args_find(options, "--gpu-memory");
+}
+
+sm_status sm_machine_host_bound(const sm_args *options, uint64_t *bytes, sm_error *error)
+{
+    const char *text = sm_args_text(options, "--host-memory");
+    *bytes = 0;
+    if (text)
+        SM_TRY(read_size("--host-memory", text, bytes, error));
+    return text && !*bytes ? sm_fail(error, SM_ERROR_USAGE, "--host-memory must be above zero") : SM_OK;
+}
+
+sm_status sm_machine_read(sm_machine *machine, const sm_args *options, size_t visible_gpus, sm_notes *assumptions,
+                          sm_error *error)
+{
+    sm_hardware *hardware = &machine->hardware;
+    const char *names = sm_args_text(options, "--gpu");
+    sizes totals;
+    sizes used;
+    *hardware = (sm_hardware){.gpus = machine->gpus};
+    SM_TRY(read_sizes(options, "--gpu-memory", &totals, error));
+    SM_TRY(read_sizes(options, "--gpu-used", &used, error));
+    SM_TRY(sm_machine_host_bound(options, &hardware->host_bytes, error));
+
+    if (names && (!strcasecmp(names, "none") || !strcasecmp(names, "cpu"))) {
+        if (totals.count || used.count)
+            return sm_fail(error, SM_ERROR_USAGE, "--gpu none has no GPU memory; bound the RAM with --host-memory");
+        hardware->host_bytes = hardware->host_bytes ? hardware->host_bytes : sm_host_memory_bytes();
+        return SM_OK;
+    }
+    if (names) {
+        SM_TRY(add_named(machine, names, &totals, assumptions, error));
+    } else if (totals.count) {
+        for (; hardware->count < totals.count; hardware->count++)
+            describe_by_memory(NULL, totals.bytes[hardware->count], &machine->gpus[hardware->count], assumptions);
+        hardware->open_ended = !totals.counted;
+    } else {
+        SM_TRY(add_local(machine, sm_args_variable(options, "CUDA_VISIBLE_DEVICES"), assumptions, error));
+    }
+    size_t listed = totals.counted ? totals.count : used.counted ? used.count : visible_gpus;
+    if (hardware->open_ended && listed)
+        repeat_first(machine, listed);
+    return apply_sizes(machine, &totals, &used, error);
+}

@@ -1,0 +1,89 @@
+#include "base/arith.h"
+#include "plan/advice.h"
+#include "plan/command.h"
+#include "plan/document.h"
+#include "plan/machine.h"
+
+/* The store keeps whole blocks, uncompressed unless asked, each with a header and a row in the index. */
+static sm_status add_kv_store(sm_json *json, const sm_bench *bench, const sm_outcome *outcome, sm_error *error)
+{
+    enum { BYTES_PER_KEY = 4096 };
+    const char *size = sm_args_text(&bench->subject->options, "--kv-store");
+    uint64_t store_bytes;
+    if (!size)
+        return SM_OK;
+    sm_status status = sm_size_parse(size, &store_bytes, error);
+    if (status != SM_OK) {
+        sm_error_prefix(error, "--kv-store");
+        return status;
+    }
+    if (!outcome->saved_block.bytes) {
+        sm_notes_add(&bench->subject->warnings, "kv_store",
+                     "--kv-store is left out: the store serves the KV cache of vLLM, and this plan has none.");
+        return SM_OK;
+    }
+    uint64_t block_bytes = sm_add(outcome->saved_block.bytes, sm_mul(outcome->saved_block.keys, BYTES_PER_KEY));
+    uint64_t blocks = sm_div(store_bytes, block_bytes);
+    json_object *store = sm_json_add_object(json, json->root, "kv_store");
+    sm_json_add_u64(json, store, "bytes", store_bytes);
+    sm_json_add_u64(json, store, "tokens", sm_mul(blocks, outcome->saved_block.tokens));
+    sm_json_add_u64(json, store, "blocks", blocks);
+    sm_json_add_u64(json, store, "block_tokens", outcome->saved_block.tokens);
+    sm_json_add_u64(json, store, "block_bytes", outcome->saved_block.bytes);
+    return SM_OK;
+}
+
+static sm_status describe(sm_json *json, const sm_bench *bench, const sm_trial *trial, sm_error *error)
+{
+    const sm_outcome *outcome = &trial->outcome;
+    sm_document_add_gpu(json, json->root, &bench->hardware, outcome);
+    sm_json_add_shared(json, json->root, "settings", outcome->settings.root);
+    sm_json_add_bool(json, json->root, "fits", !outcome->refusals.count);
+    sm_json_add_bool(json, json->root, "at_risk", !outcome->refusals.count && outcome->at_risk);
+    if (outcome->refusals.count)
+        sm_json_add_note(json, json->root, "refusal", &outcome->refusals.items[0]);
+    else
+        sm_json_add_null(json, json->root, "refusal");
+    sm_document_add_sizes(json, json->root, &bench->hardware, outcome);
+    SM_TRY(add_kv_store(json, bench, outcome, error));
+    sm_document_add_devices(json, &bench->hardware, outcome);
+    sm_command_add(json, json->root, bench, &trial->args);
+    sm_document_add_notes(json, bench, outcome);
+    return sm_advice_add(json, bench, trial, error);
+}
+
+static sm_status plan_subject(sm_subject *subject, sm_trial *trial, sm_doc **plan, sm_error *error)
+{
+    if (sm_args_find(&subject->options, "--concurrency"))
+        return sm_fail(error, SM_ERROR_USAGE, "--concurrency is an option of `fit`; a plan says how many requests fit");
+    /* A mistyped GPU should not wait for the network, but a bad model is worth more than "name a GPU". */
+    sm_machine machine;
+    bool named = sm_machine_is_named(&subject->options);
+    if (!named)
+        SM_TRY(sm_subject_open(subject, error));
+    SM_TRY(sm_machine_read(&machine, &subject->options, subject->launch.visible_gpus, &subject->assumptions, error));
+    if (named)
+        SM_TRY(sm_subject_open(subject, error));
+
+    sm_bench bench = {subject, subject->model, machine.hardware};
+    SM_TRY(sm_trial_run(&bench, NULL, NULL, trial, error));
+    sm_json json = sm_document_begin(&bench);
+    sm_status status = describe(&json, &bench, trial, error);
+    if (status == SM_OK)
+        return sm_json_finish(&json, plan, error);
+    sm_json_discard(&json);
+    return status;
+}
+
+sm_status sm_plan(sm_request *request, sm_doc **plan, sm_error *error)
+{
+    sm_subject subject;
+    sm_trial trial = {0};
+    *plan = NULL;
+    sm_status status = sm_subject_read(request, &subject, error);
+    if (status == SM_OK)
+        status = plan_subject(&subject, &trial, plan, error);
+    sm_trial_free(&trial);
+    sm_subject_free(&subject);
+    return status;
+}

@@ -1,0 +1,148 @@
+#include "plan/request.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+
+sm_status sm_request_create(sm_request **request, sm_error *error)
+{
+    *request = calloc(1, sizeof **request);
+    return *request ? SM_OK : sm_fail_memory(error);
+}
+
+void sm_request_free(sm_request *request)
+{
+    if (!request)
+        return;
+    for (size_t i = 0; i < request->opened_count; i++) {
+        free(request->opened[i].key);
+        sm_model_free(request->opened[i].model);
+    }
+    free(request->opened);
+    sm_words_free(&request->words);
+    sm_words_free(&request->launch);
+    sm_notes_free(&request->assumptions);
+    free(request);
+}
+
+sm_status sm_request_add_words(sm_request *request, size_t count, const char *const *words, sm_error *error)
+{
+    if (sm_add(count, request->words.count + request->launch.count) > SM_REQUEST_MAX_WORDS)
+        return sm_fail(error, SM_ERROR_USAGE, "the command has over %d words", SM_REQUEST_MAX_WORDS);
+    sm_words *list = &request->words;
+    for (size_t i = 0; i < count; i++) {
+        if (list == &request->words && !strcmp(words[i], "--"))
+            list = &request->launch;
+        else
+            sm_words_add(list, words[i]);
+    }
+    return request->words.failed || request->launch.failed ? sm_fail_memory(error) : SM_OK;
+}
+
+sm_status sm_request_add_line(sm_request *request, const char *line, sm_error *error)
+{
+    sm_words words = {0};
+    sm_status status = sm_words_split(&words, line, error);
+    if (status == SM_OK)
+        status = sm_request_add_words(request, words.count, (const char *const *)words.items, error);
+    sm_words_free(&words);
+    return status;
+}
+
+sm_status sm_request_set(sm_request *request, const char *flag, const char *value, sm_error *error)
+{
+    if (!sm_is_flag(flag))
+        return sm_fail(error, SM_ERROR_USAGE, "'%.64s' is no flag; write it with its hyphens", flag);
+    char *word = sm_format("%s%s%s", flag, value ? "=" : "", value ? value : "");
+    sm_status status =
+        word ? sm_request_add_words(request, 1, (const char *const *)&word, error) : sm_fail_memory(error);
+    free(word);
+    return status;
+}
+
+void sm_request_use_model(sm_request *request, const sm_model *model)
+{
+    request->given_model = model;
+}
+
+void sm_request_on_progress(sm_request *request, sm_progress_fn progress, void *context)
+{
+    request->progress = progress;
+    request->progress_context = context;
+}
+
+void sm_request_correct(sm_request *request, sm_correction what, int64_t bytes)
+{
+    if (what == SM_CORRECT_WEIGHTS)
+        request->corrections.weights_bytes = bytes;
+    else if (what == SM_CORRECT_RESERVE)
+        request->corrections.reserve_bytes = bytes;
+    else if (what == SM_CORRECT_READY)
+        request->corrections.ready_bytes = bytes;
+}
+
+sm_status sm_request_assume(sm_request *request, const char *code, const char *message, sm_error *error)
+{
+    sm_notes_add(&request->assumptions, code, "%s", message);
+    return request->assumptions.failed ? sm_fail_memory(error) : SM_OK;
+}
+
+sm_status sm_request_model_options(const sm_request *request, const sm_model_address *address,
+                                   sm_model_options **options, sm_error *error)
+{
+    const char *const settings[][2] = {{"revision", address->revision},
+                                       {"file", address->file},
+                                       {"projector", address->projector},
+                                       {"token", address->token}};
+    *options = NULL;
+    SM_TRY(sm_model_options_create(options, error));
+    sm_model_options_on_progress(*options, request->progress, request->progress_context);
+    for (size_t i = 0; i < SM_COUNT(settings); i++)
+        if (settings[i][1])
+            SM_TRY(sm_model_options_set(*options, settings[i][0], settings[i][1], error));
+    return SM_OK;
+}
+
+static sm_status open_anew(sm_request *request, const sm_model_address *address, sm_model **model, sm_error *error)
+{
+    sm_opened_model *opened =
+        sm_grow(request->opened, &request->opened_capacity, request->opened_count + 1, sizeof *opened);
+    if (!opened)
+        return sm_fail_memory(error);
+    request->opened = opened;
+    sm_model_options *options;
+    sm_status status = sm_request_model_options(request, address, &options, error);
+    if (status == SM_OK)
+        status = sm_model_open(address->name, options, model, error);
+    sm_model_options_free(options);
+    return status;
+}
+
+static const char *or_empty(const char *text)
+{
+    return text ? text : "";
+}
+
+sm_status sm_request_open(sm_request *request, const sm_model_address *address, const sm_model **model, sm_error *error)
+{
+    sm_opened_model entry = {sm_format("%s\n%s\n%s\n%s", address->name, or_empty(address->revision),
+                                       or_empty(address->file), or_empty(address->projector)),
+                             NULL};
+    if (!entry.key)
+        return sm_fail_memory(error);
+    for (size_t i = 0; i < request->opened_count; i++) {
+        if (!strcmp(request->opened[i].key, entry.key)) {
+            free(entry.key);
+            *model = request->opened[i].model;
+            return SM_OK;
+        }
+    }
+    sm_status status = open_anew(request, address, &entry.model, error);
+    if (status == SM_OK)
+        request->opened[request->opened_count++] = entry;
+    else
+        free(entry.key);
+    *model = entry.model;
+    return status;
+}

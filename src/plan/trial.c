@@ -1,0 +1,154 @@
+#include "plan/trial.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/arith.h"
+
+static sm_status add_flags(sm_args *args, const char *line, sm_error *error)
+{
+    sm_words words = {0};
+    sm_status status = sm_words_split(&words, line, error);
+    for (size_t at = 0; status == SM_OK && at < words.count;) {
+        const char *word = words.items[at];
+        if (sm_is_flag(word)) {
+            if (!strchr(word, '.')) /* a dotted key adds to what is there */
+                sm_args_remove(args, word);
+            status = sm_args_read(args, &words, &at, error);
+        } else {
+            sm_words_add(&args->variables, word);
+            at++;
+        }
+    }
+    sm_words_free(&words);
+    return status;
+}
+
+static bool overflows(const sm_outcome *outcome)
+{
+    uint64_t sizes = sm_add(sm_add(outcome->memory.weights_bytes, outcome->memory.kv_pool_bytes),
+                            sm_add(outcome->memory.ready_bytes, outcome->memory.peak_bytes));
+    sizes = sm_add(sizes, sm_add(outcome->kv.request_bytes, sm_breakdown_total(&outcome->host)));
+    sizes = sm_add(sizes, sm_add(outcome->memory.activations_bytes, outcome->memory.encoder_bytes));
+    return sizes > INT64_MAX;
+}
+
+static void check_hardware(const sm_hardware *hardware, sm_outcome *outcome)
+{
+    uint64_t host_bytes = sm_breakdown_total(&outcome->host);
+    if (hardware->count && !hardware->open_ended && outcome->device_count > hardware->count) {
+        /* The engine finds this before it loads anything, so it goes first. */
+        sm_notes refusals = {0};
+        sm_notes_add(&refusals, "too_few_gpus", "The parallel sizes need %zu GPUs, but there %s only %zu.",
+                     outcome->device_count, hardware->count == 1 ? "is" : "are", hardware->count);
+        sm_notes_extend(&refusals, &outcome->refusals);
+        sm_notes_free(&outcome->refusals);
+        outcome->refusals = refusals;
+    }
+    if (hardware->host_bytes && host_bytes > hardware->host_bytes)
+        sm_notes_add(&outcome->refusals, "host_memory", "The engine needs %s of RAM, but the host has %s.",
+                     sm_size_text(host_bytes).text, sm_size_text(hardware->host_bytes).text);
+}
+
+sm_status sm_trial_run(const sm_bench *bench, const sm_setup *setup, const char *more_flags, sm_trial *trial,
+                       sm_error *error)
+{
+    sm_subject *subject = bench->subject;
+    sm_outcome *outcome = &trial->outcome;
+    sm_trial_free(trial);
+    sm_outcome_begin(outcome);
+    SM_TRY(sm_args_copy(&subject->args, &trial->args, error));
+    if (setup)
+        subject->engine->apply(setup, &trial->args);
+    if (more_flags)
+        SM_TRY(add_flags(&trial->args, more_flags, error));
+    if (trial->args.failed || trial->args.variables.failed || outcome->settings.failed)
+        return sm_fail_memory(error);
+
+    sm_engine_input input = {
+        .model = bench->model,
+        .args = &trial->args,
+        .hardware = bench->hardware,
+        .release = subject->release,
+        .constants = {subject->release, subject->constants.data},
+        .corrections = subject->request->corrections,
+        .open_model = sm_subject_open_other,
+        .context = subject,
+    };
+    SM_TRY(subject->engine->plan(&input, outcome, error));
+    if (overflows(outcome))
+        return sm_fail(error, SM_ERROR_INPUT, "the sizes of %.200s overflow; check its dimensions and the flags",
+                       bench->model->id);
+    check_hardware(&bench->hardware, outcome);
+    bool failed =
+        outcome->settings.failed || outcome->refusals.failed || outcome->warnings.failed || outcome->assumptions.failed;
+    return failed ? sm_fail_memory(error) : SM_OK;
+}
+
+double sm_outcome_low_concurrency(const sm_outcome *outcome)
+{
+    double requests = outcome->max_requests ? (double)outcome->max_requests : INFINITY;
+    uint64_t pool = outcome->memory.kv_pool_bytes;
+    if (outcome->kv.request_bytes) /* an encoder keeps no cache, and is bound by its scheduler alone */
+        requests = fmin(requests, outcome->kv.max_concurrency *
+                                      (pool ? fmin(1, (double)outcome->kv.pool_low_bytes / (double)pool) : 1));
+    return requests * (double)sm_max(outcome->replicas, 1);
+}
+
+sm_status sm_trial_try(const sm_bench *bench, const sm_setup *setup, const char *more_flags, sm_trial *trial,
+                       bool *holds, sm_error *error)
+{
+    const sm_outcome *outcome = &trial->outcome;
+    sm_status status = sm_trial_run(bench, setup, more_flags, trial, error);
+    *holds = status == SM_OK && !outcome->refusals.count && !outcome->at_risk &&
+             outcome->context_tokens >= setup->context_tokens &&
+             sm_outcome_low_concurrency(outcome) >= (double)sm_max(setup->concurrency, 1);
+    return status == SM_ERROR_MEMORY ? status : SM_OK;
+}
+
+/* A context is cut to a figure that people would type. */
+static uint64_t round_context(uint64_t tokens)
+{
+    uint64_t step = tokens >= 16384 ? 1024 : tokens >= 256 ? 256 : 16;
+    return tokens / step * step;
+}
+
+sm_status sm_trial_maximise(const sm_bench *bench, sm_setup *setup, uint64_t *field, uint64_t most, sm_trial *trial,
+                            sm_error *error)
+{
+    bool holds = false;
+    uint64_t best = 0;
+    for (uint64_t low = 1, high = most, next = most; low <= high; next = low + (high - low) / 2) {
+        *field = field == &setup->context_tokens && next < most ? round_context(next) : next;
+        if (*field > best)
+            SM_TRY(sm_trial_try(bench, setup, NULL, trial, &holds, error));
+        if (*field <= best || holds) {
+            best = sm_max(best, *field);
+            low = next + 1;
+        } else {
+            high = *field - 1;
+        }
+    }
+    *field = best;
+    return best ? sm_trial_try(bench, setup, NULL, trial, &holds, error) : SM_OK;
+}
+
+bool sm_setup_split(sm_setup *setup, uint64_t gpus, size_t way)
+{
+    /* Tensor parallelism wants the links inside one machine, and a machine has at most eight GPUs. */
+    enum { MOST_TENSOR_PARALLEL = 8 };
+    for (uint64_t tensor = sm_min(gpus, MOST_TENSOR_PARALLEL); tensor; tensor--) {
+        if (gpus % tensor == 0 && !way--) {
+            setup->tensor_parallel = tensor;
+            setup->pipeline_parallel = gpus / tensor;
+            return true;
+        }
+    }
+    return false;
+}
+
+void sm_trial_free(sm_trial *trial)
+{
+    sm_args_free(&trial->args);
+    sm_outcome_free(&trial->outcome);
+}
