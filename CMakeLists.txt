@@ -42,7 +42,7 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-set(linked_packages json-c yaml-0.1 libpcre2-8 sqlite3 libxxhash libzstd hiredis libcrypto)
+set(linked_packages json-c yaml-0.1 libpcre2-8 sqlite3 libxxhash libzstd)
 pkg_check_modules(LINKED REQUIRED ${linked_packages})
 # libcurl brings some thirty libraries with it, so it is loaded only when a model is on the network.
 pkg_check_modules(CURL REQUIRED libcurl)
@@ -74,3 +74,8 @@ target_include_directories(servemem PRIVATE cli)
 target_link_libraries(servemem PRIVATE servemem_static)
 
 include(cmake/Tests.cmake)
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+else()
+  include(cmake/Install.cmake)
+endif()

@@ -77,16 +77,11 @@ static sm_status advise_on_cache(adviser *a)
 /* The fewest GPUs that hold the context as it is, or with `shortened` any context. */
 static sm_status advise_on_gpus(adviser *a, bool shortened)
 {
-    static const uint64_t counts[] = {1, 2, 3, 4, 6, 8, 16, 24, 32, 64, 128};
     const sm_hardware *hardware = &a->bench->hardware;
     uint64_t now = a->planned->outcome.device_count;
-    for (size_t i = 0; i < SM_COUNT(counts) && hardware->count; i++) {
-        /* Odd counts are for people who have those cards; nobody rents three. */
-        bool usual = counts[i] != 3 && counts[i] != 6;
-        if (hardware->open_ended ? !usual : counts[i] > hardware->count)
-            continue;
+    for (uint64_t count = sm_min(hardware->count, 1); count; count = sm_next_gpu_count(hardware, count)) {
         sm_setup setup = {0};
-        for (size_t way = 0; sm_setup_split(&setup, counts[i], way); way++) {
+        for (size_t way = 0; sm_setup_split(&setup, count, way); way++) {
             bool holds = false;
             if (shortened)
                 SM_TRY(shorten(a, &setup));

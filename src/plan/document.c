@@ -98,12 +98,14 @@ void sm_document_add_notes(sm_json *json, const sm_bench *bench, const sm_outcom
     sm_notes warnings = {0};
     sm_notes_extend(&warnings, &bench->model->warnings);
     sm_notes_extend(&warnings, &bench->subject->warnings);
-    sm_notes_extend(&warnings, &outcome->warnings);
+    if (outcome)
+        sm_notes_extend(&warnings, &outcome->warnings);
     sm_json_add_notes(json, json->root, "warnings", &warnings);
     sm_notes_free(&warnings);
 
     sm_notes assumptions = {0};
-    sm_notes_extend(&assumptions, &outcome->assumptions);
+    if (outcome)
+        sm_notes_extend(&assumptions, &outcome->assumptions);
     sm_notes_extend(&assumptions, &bench->subject->assumptions);
     sm_json_add_notes(json, json->root, "assumptions", &assumptions);
     sm_notes_free(&assumptions);

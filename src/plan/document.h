@@ -16,7 +16,7 @@ void sm_document_add_sizes(sm_json *json, json_object *parent, const sm_hardware
 /* Adds "devices" and "host". */
 void sm_document_add_devices(sm_json *json, const sm_hardware *hardware, const sm_outcome *outcome);
 
-/* Adds "warnings" and "assumptions": the model's, the request's and the outcome's. */
+/* Adds "warnings" and "assumptions": the model's, the request's and, unless it is NULL, the outcome's. */
 void sm_document_add_notes(sm_json *json, const sm_bench *bench, const sm_outcome *outcome);
 
 #endif

@@ -133,6 +133,14 @@ sm_status sm_trial_maximise(const sm_bench *bench, sm_setup *setup, uint64_t *fi
     return best ? sm_trial_try(bench, setup, NULL, trial, &holds, error) : SM_OK;
 }
 
+uint64_t sm_next_gpu_count(const sm_hardware *hardware, uint64_t count)
+{
+    /* Odd numbers are for people who have those cards; nobody rents three. */
+    if (!hardware->open_ended)
+        return count < hardware->count ? count + 1 : 0;
+    return count < SM_MAX_DEVICES / 2 ? 2 * count : 0;
+}
+
 bool sm_setup_split(sm_setup *setup, uint64_t gpus, size_t way)
 {
     /* Tensor parallelism wants the links inside one machine, and a machine has at most eight GPUs. */

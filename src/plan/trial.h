@@ -31,6 +31,9 @@ sm_status sm_trial_try(const sm_bench *bench, const sm_setup *setup, const char 
 sm_status sm_trial_maximise(const sm_bench *bench, sm_setup *setup, uint64_t *field, uint64_t most, sm_trial *trial,
                             sm_error *error);
 
+/* The next number of GPUs that is worth a trial after `count`; 0 when the hardware has no more. */
+uint64_t sm_next_gpu_count(const sm_hardware *hardware, uint64_t count);
+
 /* Sets the tensor and pipeline sizes to the `way`th split of `gpus`, from the most tensor-parallel; false after the
  * last. */
 bool sm_setup_split(sm_setup *setup, uint64_t gpus, size_t way);

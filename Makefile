@@ -1,0 +1,54 @@
+# The front door. CMake and Ninja do the building; see CONTRIBUTING.md.
+PYTHON = .venv/bin/python
+CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+
+.PHONY: all run test test-engines sanitize fuzz lint coverage bench wheel clean for-tests
+
+all:
+	@scripts/install-deps.sh build
+	@$(CONFIGURE) -B build
+	@cmake --build build
+
+run: all
+	HF_HUB_OFFLINE=1 build/servemem plan Qwen/Qwen3-8B --gpu h200
+
+for-tests:
+	@scripts/install-deps.sh test
+	@$(CONFIGURE) -B build -DSERVEMEM_TESTS=ON
+	@cmake --build build
+
+test: for-tests
+	ctest --test-dir build --output-on-failure
+	$(PYTHON) -m pytest -q --ignore=tests/engines
+
+test-engines: for-tests
+	scripts/setup-llamacpp.sh
+	scripts/setup-valkey.sh
+	scripts/setup-vllm.sh
+	$(PYTHON) -m pytest -q tests/engines
+
+sanitize: for-tests
+	scripts/sanitize.sh
+
+FUZZ_SECONDS = 10
+fuzz:
+	@scripts/install-deps.sh check
+	scripts/fuzz.sh $(FUZZ_SECONDS)
+
+lint: for-tests
+	@scripts/install-deps.sh check
+	scripts/lint.sh
+
+coverage: for-tests
+	@scripts/install-deps.sh check
+	scripts/coverage.sh
+
+bench: for-tests
+	$(PYTHON) bench/plan.py
+
+wheel:
+	@scripts/install-deps.sh test
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir dist .
+
+clean:
+	rm -rf build build-* dist

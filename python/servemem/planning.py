@@ -1,0 +1,84 @@
+"""`plan` and `fit`."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from . import _native
+from .documents import Fit, Plan
+
+_POINTER = ctypes.c_void_p
+
+
+def _flag_words(name: str, value: Any) -> list[str]:
+    flag = name.replace("_", "-")
+    if value is None:
+        return []
+    if isinstance(value, bool):
+        return [f"--{flag}" if value else f"--no-{flag}"]
+    flag = f"-{flag}" if name in _SHORT_FLAGS else f"--{flag}"
+    if isinstance(value, dict):
+        return [f"{flag}={json.dumps(value)}"]
+    if isinstance(value, (list, tuple)):
+        items = [str(item) for item in value]
+        return [f"{flag}={','.join(items)}"] if name in _COMMA_LISTS else [flag, *items]
+    return [f"{flag}={value}"]
+
+
+_SHORT_FLAGS = frozenset(("tp", "pp", "dp", "c", "np", "b", "ub", "fa", "ctk", "ctv", "ngl", "ot", "ts"))
+_COMMA_LISTS = frozenset(("gpu", "gpu_memory", "gpu_used", "tensor_split", "ts"))
+
+
+def _ask(
+    function: str,
+    model: str | os.PathLike[str] | None,
+    flags: Sequence[str],
+    command: str | Sequence[str] | None,
+    options: dict[str, Any],
+) -> Any:
+    calibrate = options.pop("calibrate", None)
+    words = [] if model is None else [os.fspath(model)]
+    words += [word for name, value in options.items() for word in _flag_words(name, value)]
+    words += flags
+    if command is not None:
+        words += ["--", command] if isinstance(command, str) else ["--", *command]
+
+    request, doc = _POINTER(), _POINTER()
+    _native.call("sm_request_create", (_POINTER,), ctypes.byref(request))
+    try:
+        types = (_POINTER, ctypes.c_size_t, _POINTER)
+        _native.call("sm_request_add_words", types, request, len(words), _native.c_words(words))
+        if calibrate is not None:
+            _native.call("sm_request_calibrate", (_POINTER, ctypes.c_char_p), request, _native.c_text(calibrate))
+        _native.call(function, (_POINTER, _POINTER), request, ctypes.byref(doc))
+    finally:
+        _native.function("sm_request_free", None, _POINTER)(request)
+    return _native.take_document(doc)
+
+
+def plan(
+    model: str | os.PathLike[str] | None = None,
+    *flags: str,
+    command: str | Sequence[str] | None = None,
+    **options: Any,
+) -> Plan:
+    """What the engine will allocate, as `servemem plan` says it. A set-up that does not fit is no exception.
+
+    Keywords are the command's options and the engine's flags: `gpu="h200"`, `max_model_len=32768`,
+    `enforce_eager=True`. `flags` are further words as typed, and `command` is a whole launch line.
+    """
+    return Plan(_ask("sm_plan", model, flags, command, options))
+
+
+def fit(
+    model: str | os.PathLike[str] | None = None,
+    *flags: str,
+    command: str | Sequence[str] | None = None,
+    **options: Any,
+) -> Fit:
+    """The smallest set-ups that hold `concurrency` requests of `max_model_len` tokens. Arguments are as for `plan`."""
+    return Fit(_ask("sm_fit", model, flags, command, options))

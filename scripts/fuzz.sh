@@ -1,0 +1,21 @@
+#!/bin/sh
+# Replays each target's seeds and past findings (fuzz/corpus/NAME), then fuzzes it under ASan and UBSan.
+# A new finding is written to build-fuzz/. usage: fuzz.sh SECONDS [NAME...]
+set -eu
+cd "$(dirname "$0")/.."
+seconds=$1
+shift
+# shellcheck disable=SC2086
+CC=clang cmake -S . -B build-fuzz -G Ninja --log-level=WARNING -DSERVEMEM_FUZZ=ON ${CMAKE_FLAGS:-}
+[ $# -gt 0 ] || set -- $(basename -s .c fuzz/fuzz_*.c | sed 's/^fuzz_//')
+for name; do
+    cmake --build build-fuzz --target "fuzz_$name"
+    mkdir -p "build-fuzz/grown/$name"
+    log=build-fuzz/$name.log
+    if ! "build-fuzz/fuzz_$name" -max_total_time="$seconds" -timeout=25 -artifact_prefix="build-fuzz/$name-" \
+        "build-fuzz/grown/$name" "fuzz/corpus/$name" 2>"$log"; then
+        tail -n 60 "$log"
+        exit 1
+    fi
+    echo "$name: $(tail -n 1 "$log")"
+done

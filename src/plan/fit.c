@@ -1,0 +1,205 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "plan/command.h"
+#include "plan/document.h"
+#include "plan/machine.h"
+#include "plan/quantizations.h"
+#include "plan/search.h"
+
+enum { MOST_REQUESTS = 1 << 16 };
+
+typedef struct fitter {
+    sm_subject subject;
+    sm_quantizations quantizations;
+    sm_machine machine; /* the named hardware, or else one GPU of each kind in the table */
+    bool named;
+    uint64_t model_context; /* the longest that the model allows */
+    sm_search search;
+    sm_json json;
+} fitter;
+
+static sm_status read_hardware(fitter *f, sm_error *error)
+{
+    sm_subject *subject = &f->subject;
+    sm_machine *machine = &f->machine;
+    f->named = sm_machine_is_named(&subject->options);
+    if (f->named)
+        return sm_machine_read(machine, &subject->options, subject->launch.visible_gpus, &subject->assumptions, error);
+    if (sm_args_find(&subject->options, "--gpu-used"))
+        return sm_fail(error, SM_ERROR_USAGE, "--gpu-used needs --gpu, to say which card is in use");
+    machine->hardware = (sm_hardware){.gpus = machine->gpus};
+    for (const char *cursor = NULL; sm_gpu_next(&cursor, &machine->gpus[machine->hardware.count]);)
+        machine->hardware.count++;
+    return sm_machine_host_bound(&subject->options, &machine->hardware.host_bytes, error);
+}
+
+/* One plan of the flags as given, on roomy hardware: it finds bad flags, the context and the notes. */
+static sm_status plan_as_given(fitter *f, sm_error *error)
+{
+    sm_gpu roomy;
+    sm_gpu_from_memory(4096 * SM_GIB, &roomy);
+    sm_bench bench = {&f->subject, f->subject.model, {&roomy, 1, true, 0}};
+    if (f->named && !f->machine.hardware.count)
+        bench.hardware = f->machine.hardware;
+    const sm_outcome *outcome = &f->search.trial.outcome;
+    SM_TRY(sm_trial_run(&bench, NULL, NULL, &f->search.trial, error));
+    f->model_context = outcome->longest_context ? outcome->longest_context : outcome->context_tokens;
+    f->search.context_tokens = outcome->context_tokens;
+    f->json = sm_document_begin(&bench);
+    if (outcome->context_tokens > f->model_context)
+        sm_notes_add(&f->subject.warnings, "context_too_long", "The model allows %s tokens, and %s were asked for.",
+                     sm_count_text(f->model_context).text, sm_count_text(outcome->context_tokens).text);
+    return SM_OK;
+}
+
+static void describe_setup(fitter *f, json_object *item, const sm_bench *bench, const sm_setup *setup)
+{
+    const sm_trial *trial = &f->search.trial;
+    sm_json *json = &f->json;
+    sm_document_add_gpu(json, item, &bench->hardware, &trial->outcome);
+    sm_json_add_string(json, item, "quantization", sm_quantizations_tag(&f->quantizations, bench->model));
+    sm_json_add_bool(json, item, "small_cache", setup->small_cache);
+    sm_json_add_u64(json, item, "max_model_len", trial->outcome.context_tokens);
+    sm_json_add_u64(json, item, "concurrency", sm_from_real(sm_outcome_low_concurrency(&trial->outcome)));
+    sm_command_add(json, item, bench, &trial->args);
+    sm_json_add_shared(json, item, "settings", trial->outcome.settings.root);
+    sm_document_add_sizes(json, item, &bench->hardware, &trial->outcome);
+    sm_json_add_notes(json, item, "warnings", &trial->outcome.warnings);
+    sm_json_add_notes(json, item, "assumptions", &trial->outcome.assumptions);
+}
+
+/* Adds the set-up with the largest value of one of its fields, or null. */
+static sm_status add_limit(fitter *f, json_object *parent, const char *key, const sm_bench *bench, sm_setup *setup,
+                           uint64_t *field, uint64_t most, sm_error *error)
+{
+    SM_TRY(sm_trial_maximise(bench, setup, field, most, &f->search.trial, error));
+    if (*field)
+        describe_setup(f, sm_json_add_object(&f->json, parent, key), bench, setup);
+    else
+        sm_json_add_null(&f->json, parent, key);
+    return SM_OK;
+}
+
+/* The limits of the named hardware as it stands: one card, or all of a list. */
+static sm_status add_limits(fitter *f, json_object *limits, const sm_model *model, bool small_cache, bool context_asked,
+                            uint64_t *longest, sm_error *error)
+{
+    sm_bench bench = {&f->subject, model, f->machine.hardware};
+    sm_setup setup = {.concurrency = f->search.concurrency, .small_cache = small_cache};
+    uint64_t gpus = sm_max(bench.hardware.count, 1);
+    size_t best_way = 0;
+    *longest = 0;
+    for (size_t way = 0; sm_setup_split(&setup, gpus, way); way++) {
+        SM_TRY(sm_trial_maximise(&bench, &setup, &setup.context_tokens, f->model_context, &f->search.trial, error));
+        best_way = setup.context_tokens > *longest ? way : best_way;
+        *longest = sm_max(*longest, setup.context_tokens);
+    }
+    if (!*longest)
+        return SM_OK;
+    sm_setup_split(&setup, gpus, best_way);
+    json_object *item = sm_json_add_object(&f->json, limits, NULL);
+    SM_TRY(add_limit(f, item, "longest_context", &bench, &setup, &setup.context_tokens, *longest, error));
+    setup.context_tokens = context_asked ? f->search.context_tokens : *longest;
+    return add_limit(f, item, "most_requests", &bench, &setup, &setup.concurrency, MOST_REQUESTS, error);
+}
+
+static bool asks_for_context(const fitter *f)
+{
+    /* Writing a context replaces the engine's flag for it, so the count grows only where there was none. */
+    sm_args copy;
+    bool asked = false;
+    if (sm_args_copy(&f->subject.args, &copy, NULL) == SM_OK) {
+        f->subject.engine->apply(&(sm_setup){.context_tokens = 1}, &copy);
+        asked = copy.count == f->subject.args.count;
+        sm_args_free(&copy);
+    }
+    const char *length = sm_args_text(&f->subject.args, "--max-model-len");
+    return asked && !(length && (!strcmp(length, "auto") || !strcmp(length, "-1")));
+}
+
+static sm_status search_named(fitter *f, sm_error *error)
+{
+    sm_search *search = &f->search;
+    bool context_asked = asks_for_context(f);
+    json_object *limits = sm_json_add_array(&f->json, f->json.root, "limits");
+    uint64_t best = 0;
+    for (size_t i = 0; i < search->model_count; i++) {
+        for (int small_cache = 0; small_cache <= 1; small_cache++) {
+            uint64_t longest;
+            SM_TRY(add_limits(f, limits, search->models[i], small_cache, context_asked, &longest, error));
+            best = small_cache ? best : sm_max(best, longest);
+        }
+    }
+    /* With no context asked for, the card's own limit is the workload. */
+    if (!context_asked && best)
+        search->context_tokens = best;
+    search->every_model = true;
+    return sm_search_hardware(search, &f->machine.hardware, error);
+}
+
+static sm_status search_table(fitter *f, sm_error *error)
+{
+    const sm_hardware *table = &f->machine.hardware;
+    for (size_t i = 0; i < table->count; i++)
+        SM_TRY(sm_search_hardware(&f->search, &(sm_hardware){&table->gpus[i], 1, true, table->host_bytes}, error));
+    return SM_OK;
+}
+
+static sm_status add_setups(fitter *f, sm_error *error)
+{
+    sm_search *search = &f->search;
+    sm_json *json = &f->json;
+    json_object *workload = sm_json_add_object(json, json->root, "workload");
+    sm_json_add_u64(json, workload, "max_model_len", search->context_tokens);
+    sm_json_add_u64(json, workload, "concurrency", search->concurrency);
+    sm_json_add_bool(json, json->root, "fits", search->count > 0);
+    json_object *setups = sm_json_add_array(json, json->root, "setups");
+    sm_search_sort(search);
+    for (size_t i = 0; i < search->count; i++) {
+        const sm_candidate *candidate = &search->found[i];
+        sm_bench bench = sm_candidate_bench(search, candidate);
+        SM_TRY(sm_trial_run(&bench, &candidate->setup, NULL, &search->trial, error));
+        describe_setup(f, sm_json_add_object(json, setups, NULL), &bench, &candidate->setup);
+    }
+    sm_document_add_notes(json, &(sm_bench){&f->subject, f->subject.model, {0}}, NULL);
+    return SM_OK;
+}
+
+static sm_status fit(fitter *f, sm_request *request, sm_error *error)
+{
+    sm_subject *subject = &f->subject;
+    sm_search *search = &f->search;
+    SM_TRY(sm_subject_read(request, subject, error));
+    if (sm_args_find(&subject->options, "--kv-store"))
+        return sm_fail(error, SM_ERROR_USAGE, "--kv-store is an option of `plan`");
+    search->concurrency = 1;
+    SM_TRY(sm_args_count(&subject->options, "--concurrency", 1, MOST_REQUESTS, &search->concurrency, error));
+    SM_TRY(read_hardware(f, error));
+    SM_TRY(sm_quantizations_open(subject, &f->quantizations, error));
+    search->subject = subject;
+    search->models = f->quantizations.models;
+    search->model_count = f->quantizations.count;
+    search->host_bytes = f->machine.hardware.host_bytes;
+    SM_TRY(plan_as_given(f, error));
+    SM_TRY(f->named ? search_named(f, error) : search_table(f, error));
+    return add_setups(f, error);
+}
+
+sm_status sm_fit(sm_request *request, sm_doc **setups, sm_error *error)
+{
+    fitter *f = calloc(1, sizeof *f);
+    *setups = NULL;
+    if (!f)
+        return sm_fail_memory(error);
+    sm_status status = fit(f, request, error);
+    if (status == SM_OK)
+        status = sm_json_finish(&f->json, setups, error);
+    sm_json_discard(&f->json);
+    sm_search_free(&f->search);
+    sm_subject_free(&f->subject);
+    sm_quantizations_free(&f->quantizations);
+    free(f);
+    return status;
+}
