@@ -1,0 +1,14 @@
+#!/bin/sh
+# Starts vLLM with prefixes kept on disk across restarts. servemem must be installed beside vLLM.
+#
+#     serve_with_store.sh /var/cache/kv 20GiB Qwen/Qwen3-8B --max-model-len 32k
+set -eu
+folder=$1 size=$2
+shift 2
+exec vllm serve "$@" --kv-transfer-config "{
+    \"kv_connector\": \"ServememConnector\",
+    \"kv_connector_module_path\": \"servemem.connector\",
+    \"kv_role\": \"kv_both\",
+    \"kv_load_failure_policy\": \"recompute\",
+    \"kv_connector_extra_config\": {\"path\": \"$folder\", \"disk_bytes\": \"$size\"}
+}"
