@@ -176,7 +176,7 @@ class Setup(_Sized):
 
 class Limit(Document):
     longest_context: Setup
-    most_requests: Setup
+    most_requests: Setup | None
 
 
 class Workload(Document):

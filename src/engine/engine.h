@@ -42,6 +42,7 @@ typedef struct sm_engine {
     /* Must have the flags that name the model (--model, --model-path, --hf-repo, --hf-file, --mmproj), --revision,
      * --hf-token and --config under those first spellings, where the engine has them: src/plan reads them. */
     const sm_flag *flags;
+    const char *context_flag; /* the first spelling of the one that sets the context */
 
     /* A set-up that the engine would refuse is SM_OK with a refusal, and with every size that can be computed. A bad
      * flag value is SM_ERROR_USAGE. src/plan checks that there are enough GPUs for `device_count`, and the host's

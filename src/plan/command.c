@@ -47,23 +47,10 @@ static void add_arg(sm_words *words, const sm_arg *arg)
     }
 }
 
-/* The name that the engine can open: a saved description or a catalog name stands for the id in it. */
-static const char *served_name(const sm_bench *bench)
-{
-    const sm_subject *subject = bench->subject;
-    const char *name = subject->address.name;
-    if (subject->named && name && (sm_is_folder(name) || sm_gguf_name_is_gguf(name)) && !strstr(name, "://") &&
-        bench->model->format != SM_FORMAT_GGUF)
-        return name;
-    if (subject->served && bench->model == subject->model)
-        return subject->named ? subject->served : name;
-    return bench->model->id;
-}
-
 static void add_program(sm_words *words, const sm_bench *bench)
 {
     const char *engine = bench->subject->engine->name;
-    const char *name = served_name(bench);
+    const char *name = bench->served;
     bool is_local = sm_gguf_name_is_gguf(name) || sm_is_file(name) || sm_is_folder(name);
     const char *program = !strcmp(engine, "vllm")     ? "vllm serve"
                           : !strcmp(engine, "sglang") ? "python3 -m sglang.launch_server --model-path"

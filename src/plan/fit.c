@@ -5,14 +5,14 @@
 #include "plan/command.h"
 #include "plan/document.h"
 #include "plan/machine.h"
-#include "plan/quantizations.h"
+
 #include "plan/search.h"
 
 enum { MOST_REQUESTS = 1 << 16 };
 
 typedef struct fitter {
     sm_subject subject;
-    sm_quantizations quantizations;
+    
     sm_machine machine; /* the named hardware, or else one GPU of each kind in the table */
     bool named;
     uint64_t model_context; /* the longest that the model allows */
@@ -40,7 +40,7 @@ static sm_status plan_as_given(fitter *f, sm_error *error)
 {
     sm_gpu roomy;
     sm_gpu_from_memory(4096 * SM_GIB, &roomy);
-    sm_bench bench = {&f->subject, f->subject.model, {&roomy, 1, true, 0}};
+    sm_bench bench = {&f->subject, f->subject.model, NULL, {&roomy, 1, true, 0}};
     if (f->named && !f->machine.hardware.count)
         bench.hardware = f->machine.hardware;
     const sm_outcome *outcome = &f->search.trial.outcome;
@@ -54,12 +54,12 @@ static sm_status plan_as_given(fitter *f, sm_error *error)
     return SM_OK;
 }
 
-static void describe_setup(fitter *f, json_object *item, const sm_bench *bench, const sm_setup *setup)
+static void describe_setup(fitter *f, json_object *item, const sm_bench *bench, const char *tag, const sm_setup *setup)
 {
     const sm_trial *trial = &f->search.trial;
     sm_json *json = &f->json;
     sm_document_add_gpu(json, item, &bench->hardware, &trial->outcome);
-    sm_json_add_string(json, item, "quantization", sm_quantizations_tag(&f->quantizations, bench->model));
+    sm_json_add_string(json, item, "quantization", tag);
     sm_json_add_bool(json, item, "small_cache", setup->small_cache);
     sm_json_add_u64(json, item, "max_model_len", trial->outcome.context_tokens);
     sm_json_add_u64(json, item, "concurrency", sm_from_real(sm_outcome_low_concurrency(&trial->outcome)));
@@ -70,23 +70,11 @@ static void describe_setup(fitter *f, json_object *item, const sm_bench *bench, 
     sm_json_add_notes(json, item, "assumptions", &trial->outcome.assumptions);
 }
 
-/* Adds the set-up with the largest value of one of its fields, or null. */
-static sm_status add_limit(fitter *f, json_object *parent, const char *key, const sm_bench *bench, sm_setup *setup,
-                           uint64_t *field, uint64_t most, sm_error *error)
-{
-    SM_TRY(sm_trial_maximise(bench, setup, field, most, &f->search.trial, error));
-    if (*field)
-        describe_setup(f, sm_json_add_object(&f->json, parent, key), bench, setup);
-    else
-        sm_json_add_null(&f->json, parent, key);
-    return SM_OK;
-}
-
 /* The limits of the named hardware as it stands: one card, or all of a list. */
-static sm_status add_limits(fitter *f, json_object *limits, const sm_model *model, bool small_cache, bool context_asked,
+static sm_status add_limits(fitter *f, json_object *limits, const sm_quantization_choice *choice, bool small_cache, bool context_asked,
                             uint64_t *longest, sm_error *error)
 {
-    sm_bench bench = {&f->subject, model, f->machine.hardware};
+    sm_bench bench = {&f->subject, choice->model, choice->served, f->machine.hardware};
     sm_setup setup = {.concurrency = f->search.concurrency, .small_cache = small_cache};
     uint64_t gpus = sm_max(bench.hardware.count, 1);
     size_t best_way = 0;
@@ -100,23 +88,24 @@ static sm_status add_limits(fitter *f, json_object *limits, const sm_model *mode
         return SM_OK;
     sm_setup_split(&setup, gpus, best_way);
     json_object *item = sm_json_add_object(&f->json, limits, NULL);
-    SM_TRY(add_limit(f, item, "longest_context", &bench, &setup, &setup.context_tokens, *longest, error));
+    SM_TRY(sm_trial_maximise(&bench, &setup, &setup.context_tokens, *longest, &f->search.trial, error));
+    describe_setup(f, sm_json_add_object(&f->json, item, "longest_context"), &bench, choice->tag, &setup);
+
     setup.context_tokens = context_asked ? f->search.context_tokens : *longest;
-    return add_limit(f, item, "most_requests", &bench, &setup, &setup.concurrency, MOST_REQUESTS, error);
+    SM_TRY(sm_trial_maximise(&bench, &setup, &setup.concurrency, MOST_REQUESTS, &f->search.trial, error));
+    if (setup.concurrency)
+        describe_setup(f, sm_json_add_object(&f->json, item, "most_requests"), &bench, choice->tag, &setup);
+    else
+        sm_json_add_null(&f->json, item, "most_requests");
+    return SM_OK;
 }
 
+/* "auto", -1 and llama.cpp's 0 leave the context to the engine. */
 static bool asks_for_context(const fitter *f)
 {
-    /* Writing a context replaces the engine's flag for it, so the count grows only where there was none. */
-    sm_args copy;
-    bool asked = false;
-    if (sm_args_copy(&f->subject.args, &copy, NULL) == SM_OK) {
-        f->subject.engine->apply(&(sm_setup){.context_tokens = 1}, &copy);
-        asked = copy.count == f->subject.args.count;
-        sm_args_free(&copy);
-    }
-    const char *length = sm_args_text(&f->subject.args, "--max-model-len");
-    return asked && !(length && (!strcmp(length, "auto") || !strcmp(length, "-1")));
+    uint64_t tokens = 0;
+    sm_args_count(&f->subject.args, f->subject.engine->context_flag, 1, UINT64_MAX, &tokens, NULL);
+    return tokens > 0;
 }
 
 static sm_status search_named(fitter *f, sm_error *error)
@@ -125,10 +114,10 @@ static sm_status search_named(fitter *f, sm_error *error)
     bool context_asked = asks_for_context(f);
     json_object *limits = sm_json_add_array(&f->json, f->json.root, "limits");
     uint64_t best = 0;
-    for (size_t i = 0; i < search->model_count; i++) {
+    for (size_t i = 0; i < search->quantizations.count; i++) {
         for (int small_cache = 0; small_cache <= 1; small_cache++) {
             uint64_t longest;
-            SM_TRY(add_limits(f, limits, search->models[i], small_cache, context_asked, &longest, error));
+            SM_TRY(add_limits(f, limits, &search->quantizations.items[i], small_cache, context_asked, &longest, error));
             best = small_cache ? best : sm_max(best, longest);
         }
     }
@@ -161,9 +150,9 @@ static sm_status add_setups(fitter *f, sm_error *error)
         const sm_candidate *candidate = &search->found[i];
         sm_bench bench = sm_candidate_bench(search, candidate);
         SM_TRY(sm_trial_run(&bench, &candidate->setup, NULL, &search->trial, error));
-        describe_setup(f, sm_json_add_object(json, setups, NULL), &bench, &candidate->setup);
+        describe_setup(f, sm_json_add_object(json, setups, NULL), &bench, candidate->choice->tag, &candidate->setup);
     }
-    sm_document_add_notes(json, &(sm_bench){&f->subject, f->subject.model, {0}}, NULL);
+    sm_document_add_notes(json, &(sm_bench){&f->subject, f->subject.model, NULL, {0}}, NULL);
     return SM_OK;
 }
 
@@ -177,10 +166,9 @@ static sm_status fit(fitter *f, sm_request *request, sm_error *error)
     search->concurrency = 1;
     SM_TRY(sm_args_count(&subject->options, "--concurrency", 1, MOST_REQUESTS, &search->concurrency, error));
     SM_TRY(read_hardware(f, error));
-    SM_TRY(sm_quantizations_open(subject, &f->quantizations, error));
+    SM_TRY(sm_quantizations_open(subject, &search->quantizations, error));
     search->subject = subject;
-    search->models = f->quantizations.models;
-    search->model_count = f->quantizations.count;
+    
     search->host_bytes = f->machine.hardware.host_bytes;
     SM_TRY(plan_as_given(f, error));
     SM_TRY(f->named ? search_named(f, error) : search_table(f, error));
@@ -199,7 +187,7 @@ sm_status sm_fit(sm_request *request, sm_doc **setups, sm_error *error)
     sm_json_discard(&f->json);
     sm_search_free(&f->search);
     sm_subject_free(&f->subject);
-    sm_quantizations_free(&f->quantizations);
+    
     free(f);
     return status;
 }

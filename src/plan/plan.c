@@ -65,7 +65,7 @@ static sm_status plan_subject(sm_subject *subject, sm_trial *trial, sm_doc **pla
     if (named)
         SM_TRY(sm_subject_open(subject, error));
 
-    sm_bench bench = {subject, subject->model, machine.hardware};
+    sm_bench bench = {subject, subject->model, sm_subject_served_name(subject), machine.hardware};
     SM_TRY(sm_trial_run(&bench, NULL, NULL, trial, error));
     sm_json json = sm_document_begin(&bench);
     sm_status status = describe(&json, &bench, trial, error);

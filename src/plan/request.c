@@ -104,13 +104,22 @@ sm_status sm_request_model_options(const sm_request *request, const sm_model_add
     return SM_OK;
 }
 
-static sm_status open_anew(sm_request *request, const sm_model_address *address, sm_model **model, sm_error *error)
+sm_status sm_request_keep(sm_request *request, char *key, sm_model *model, sm_error *error)
 {
     sm_opened_model *opened =
         sm_grow(request->opened, &request->opened_capacity, request->opened_count + 1, sizeof *opened);
-    if (!opened)
+    if (!opened) {
+        free(key);
+        sm_model_free(model);
         return sm_fail_memory(error);
+    }
     request->opened = opened;
+    opened[request->opened_count++] = (sm_opened_model){key, model};
+    return SM_OK;
+}
+
+static sm_status open_anew(sm_request *request, const sm_model_address *address, sm_model **model, sm_error *error)
+{
     sm_model_options *options;
     sm_status status = sm_request_model_options(request, address, &options, error);
     if (status == SM_OK)
@@ -126,23 +135,23 @@ static const char *or_empty(const char *text)
 
 sm_status sm_request_open(sm_request *request, const sm_model_address *address, const sm_model **model, sm_error *error)
 {
-    sm_opened_model entry = {sm_format("%s\n%s\n%s\n%s", address->name, or_empty(address->revision),
-                                       or_empty(address->file), or_empty(address->projector)),
-                             NULL};
-    if (!entry.key)
+    char *key = sm_format("%s\n%s\n%s\n%s", address->name, or_empty(address->revision), or_empty(address->file),
+                          or_empty(address->projector));
+    if (!key)
         return sm_fail_memory(error);
     for (size_t i = 0; i < request->opened_count; i++) {
-        if (!strcmp(request->opened[i].key, entry.key)) {
-            free(entry.key);
+        if (!strcmp(or_empty(request->opened[i].key), key)) {
+            free(key);
             *model = request->opened[i].model;
             return SM_OK;
         }
     }
-    sm_status status = open_anew(request, address, &entry.model, error);
+    sm_model *opened = NULL;
+    sm_status status = open_anew(request, address, &opened, error);
     if (status == SM_OK)
-        request->opened[request->opened_count++] = entry;
+        status = sm_request_keep(request, key, opened, error);
     else
-        free(entry.key);
-    *model = entry.model;
+        free(key);
+    *model = status == SM_OK ? opened : NULL;
     return status;
 }

@@ -33,6 +33,9 @@ struct sm_request {
 sm_status sm_request_model_options(const sm_request *request, const sm_model_address *address,
                                    sm_model_options **options, sm_error *error);
 
+/* Takes over a model and its key, which is NULL for one that is never looked up. A failure frees both. */
+sm_status sm_request_keep(sm_request *request, char *key, sm_model *model, sm_error *error);
+
 /* Opens a model once; the request keeps it. */
 sm_status sm_request_open(sm_request *request, const sm_model_address *address, const sm_model **model,
                           sm_error *error);

@@ -6,7 +6,7 @@
 
 sm_bench sm_candidate_bench(const sm_search *search, const sm_candidate *candidate)
 {
-    return (sm_bench){search->subject, candidate->model,
+    return (sm_bench){search->subject, candidate->choice->model, candidate->choice->served,
                       (sm_hardware){candidate->gpus, candidate->kinds, candidate->repeats, search->host_bytes}};
 }
 
@@ -53,11 +53,11 @@ sm_status sm_search_hardware(sm_search *search, const sm_hardware *hardware, sm_
     bool desktop = hardware->open_ended && hardware->gpus[0].consumer;
     uint64_t bound = desktop ? MOST_DESKTOP_GPUS : MOST_GPUS;
     uint64_t most = bound;
-    for (size_t i = 0; i < search->model_count; i++) {
+    for (size_t i = 0; i < search->quantizations.count; i++) {
         most = search->every_model ? bound : most;
         for (int small_cache = 0; small_cache <= 1; small_cache++) {
             sm_candidate candidate = {
-                .model = search->models[i],
+                .choice = &search->quantizations.items[i],
                 .gpus = hardware->count ? hardware->gpus : NULL,
                 .repeats = hardware->open_ended,
                 .setup = {search->context_tokens, search->concurrency, .small_cache = small_cache},
@@ -93,5 +93,6 @@ void sm_search_sort(sm_search *search)
 void sm_search_free(sm_search *search)
 {
     free(search->found);
+    sm_quantizations_free(&search->quantizations);
     sm_trial_free(&search->trial);
 }

@@ -2,10 +2,11 @@
 #ifndef SM_PLAN_SEARCH_H
 #define SM_PLAN_SEARCH_H
 
+#include "plan/quantizations.h"
 #include "plan/trial.h"
 
 typedef struct sm_candidate {
-    const sm_model *model;
+    const sm_quantization_choice *choice;
     const sm_gpu *gpus; /* NULL for the CPU */
     size_t kinds;       /* entries of `gpus`: one card that repeats, or as many as are used */
     bool repeats;
@@ -17,8 +18,7 @@ typedef struct sm_candidate {
 
 typedef struct sm_search {
     sm_subject *subject;
-    const sm_model *const *models; /* the quantisations of one model, the largest first */
-    size_t model_count;
+    sm_quantizations quantizations;
     uint64_t host_bytes;
     uint64_t context_tokens, concurrency;
     bool every_model; /* list a smaller quantisation even where it saves no GPU */

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "model/gguf_names.h"
 
 static const sm_flag own_flags[] = {
     {"--engine", SM_FLAG_VALUE, SM_FLAG_MODELLED},
@@ -87,9 +88,12 @@ static const char *option_or_flag(const sm_subject *subject, const char *option,
 static sm_status pass_options_on(sm_subject *subject, sm_error *error)
 {
     const char *revision = sm_args_text(&subject->options, "--revision");
+    const char *file = sm_args_text(&subject->options, "--file");
     const char *length = sm_args_text(&subject->options, "--max-model-len");
     if (revision && has_flag(subject->engine, "--revision"))
         sm_args_set(&subject->args, "--revision", revision);
+    if (file && sm_gguf_name_is_gguf(file) && has_flag(subject->engine, "--hf-file"))
+        sm_args_set(&subject->args, "--hf-file", file);
     if (length && has_flag(subject->engine, "--max-model-len")) {
         sm_args_set(&subject->args, "--max-model-len", length);
     } else if (length) {
@@ -134,7 +138,7 @@ static sm_status find_address(sm_subject *subject, sm_error *error)
         .name = subject->name.data,
         .revision = option_or_flag(subject, "--revision", "--revision"),
         .file = option_or_flag(subject, "--file", "--hf-file"),
-        .projector = subject->projector.data,
+        .projector = projector || sm_args_switch(args, "--mmproj-auto", true) ? subject->projector.data : "none",
         .token = token,
     };
     return subject->name.failed || subject->projector.failed ? sm_fail_memory(error) : SM_OK;
@@ -270,6 +274,17 @@ sm_status sm_subject_open(sm_subject *subject, sm_error *error)
     }
     sm_notes_extend(&subject->assumptions, &subject->request->assumptions);
     return SM_OK;
+}
+
+const char *sm_subject_served_name(const sm_subject *subject)
+{
+    if (subject->served)
+        return subject->named ? subject->served : subject->address.name;
+    /* No engine opens a saved description or a catalog name, but it does the id in them. */
+    const char *name = subject->address.name;
+    bool is_gguf = subject->model->format == SM_FORMAT_GGUF;
+    bool as_typed = name && (is_gguf ? sm_is_file(name) && sm_gguf_name_is_gguf(name) : sm_is_folder(name));
+    return as_typed ? name : subject->model->id;
 }
 
 sm_status sm_subject_open_other(void *context, const char *name, const sm_model **model, sm_error *error)

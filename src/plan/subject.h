@@ -33,6 +33,9 @@ sm_status sm_subject_read(sm_request *request, sm_subject *subject, sm_error *er
 /* Opens the model, unless `model` is set already, and settles the engine and its version. */
 sm_status sm_subject_open(sm_subject *subject, sm_error *error);
 
+/* The model's name in a launch line. */
+const char *sm_subject_served_name(const sm_subject *subject);
+
 /* Opens a second model for an engine; `context` is the subject. */
 sm_status sm_subject_open_other(void *context, const char *name, const sm_model **model, sm_error *error);
 

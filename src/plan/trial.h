@@ -8,6 +8,7 @@
 typedef struct sm_bench {
     sm_subject *subject;
     const sm_model *model;
+    const char *served; /* the model's name in a launch line */
     sm_hardware hardware;
 } sm_bench;
 

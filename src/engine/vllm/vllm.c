@@ -137,6 +137,7 @@ const sm_engine sm_engine_vllm = {
     .oldest_version = "0.15.0",
     .newest_version = "0.33.0",
     .flags = sm_vllm_flags,
+    .context_flag = "--max-model-len",
     .plan = plan,
     .apply = apply,
 };
