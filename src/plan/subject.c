@@ -138,7 +138,7 @@ static sm_status find_address(sm_subject *subject, sm_error *error)
         .name = subject->name.data,
         .revision = option_or_flag(subject, "--revision", "--revision"),
         .file = option_or_flag(subject, "--file", "--hf-file"),
-        .projector = projector || sm_args_switch(args, "--mmproj-auto", true) ? subject->projector.data : "none",
+        .projector = sm_args_switch(args, "--no-mmproj", false) ? "none" : subject->projector.data,
         .token = token,
     };
     return subject->name.failed || subject->projector.failed ? sm_fail_memory(error) : SM_OK;
