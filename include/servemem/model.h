@@ -9,10 +9,16 @@ typedef struct sm_model sm_model;
 /* How to reach a model. NULL stands for the defaults, which come from the environment as in huggingface_hub. */
 typedef struct sm_model_options sm_model_options;
 
+/* Called while a model is read over the network. The total may grow; in the last call the two are equal. */
 typedef void (*sm_progress_fn)(void *context, uint64_t files_done, uint64_t files_total);
 
 SM_API sm_status sm_model_options_create(sm_model_options **options, sm_error *error);
-/* The names are "revision", "token", "file" and "projector". */
+/* Sets an option, or with NULL clears it:
+ *   "revision"   a branch, tag or commit on the Hub
+ *   "token"      in place of HF_TOKEN
+ *   "file"       a file or folder in the repository, or the tag of a GGUF quantisation
+ *   "projector"  a GGUF projector, as a path here or in the repository; "none" for none
+ *   "format"     "safetensors" or "gguf", for a repository that has both */
 SM_API sm_status sm_model_options_set(sm_model_options *options, const char *name, const char *value, sm_error *error);
 SM_API void sm_model_options_on_progress(sm_model_options *options, sm_progress_fn progress, void *context);
 SM_API void sm_model_options_free(sm_model_options *options);
