@@ -98,7 +98,8 @@ static void print_fit(const sm_doc *fit, const cli_planning *options)
     putchar('\n');
     print_limits(sm_doc_at(fit, "limits"), options->all);
     if (!sm_doc_count(setups)) {
-        puts("\nNo set-up holds that. Ask for a shorter --max-model-len or a lower --concurrency; `servemem plan` says why\n"
+        puts("\nNo set-up holds that. Ask for a shorter --max-model-len or a lower --concurrency; `servemem plan` says "
+             "why\n"
              "a given one fails.");
         return;
     }

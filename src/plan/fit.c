@@ -12,7 +12,7 @@ enum { MOST_REQUESTS = 1 << 16 };
 
 typedef struct fitter {
     sm_subject subject;
-    
+
     sm_machine machine; /* the named hardware, or else one GPU of each kind in the table */
     bool named;
     uint64_t model_context; /* the longest that the model allows */
@@ -71,8 +71,8 @@ static void describe_setup(fitter *f, json_object *item, const sm_bench *bench, 
 }
 
 /* The limits of the named hardware as it stands: one card, or all of a list. */
-static sm_status add_limits(fitter *f, json_object *limits, const sm_quantization_choice *choice, bool small_cache, bool context_asked,
-                            uint64_t *longest, sm_error *error)
+static sm_status add_limits(fitter *f, json_object *limits, const sm_quantization_choice *choice, bool small_cache,
+                            bool context_asked, uint64_t *longest, sm_error *error)
 {
     sm_bench bench = {&f->subject, choice->model, choice->served, f->machine.hardware};
     sm_setup setup = {.concurrency = f->search.concurrency, .small_cache = small_cache};
@@ -168,7 +168,7 @@ static sm_status fit(fitter *f, sm_request *request, sm_error *error)
     SM_TRY(read_hardware(f, error));
     SM_TRY(sm_quantizations_open(subject, &search->quantizations, error));
     search->subject = subject;
-    
+
     search->host_bytes = f->machine.hardware.host_bytes;
     SM_TRY(plan_as_given(f, error));
     SM_TRY(f->named ? search_named(f, error) : search_table(f, error));
@@ -187,7 +187,7 @@ sm_status sm_fit(sm_request *request, sm_doc **setups, sm_error *error)
     sm_json_discard(&f->json);
     sm_search_free(&f->search);
     sm_subject_free(&f->subject);
-    
+
     free(f);
     return status;
 }

@@ -28,7 +28,8 @@ static void reads_sizes_and_counts(void **state)
     const struct {
         const char *text;
         uint64_t bytes;
-    } sizes[] = {{"4096", 4096}, {"1.5GiB", 3 * SM_GIB / 2}, {"80GB", 80000000000}, {"2G", 2 * SM_GIB}, {"1 mib", SM_MIB}};
+    } sizes[] = {
+        {"4096", 4096}, {"1.5GiB", 3 * SM_GIB / 2}, {"80GB", 80000000000}, {"2G", 2 * SM_GIB}, {"1 mib", SM_MIB}};
     uint64_t value;
     for (size_t i = 0; i < SM_COUNT(sizes); i++) {
         assert_int_equal(sm_size_parse(sizes[i].text, &value, NULL), SM_OK);
@@ -133,15 +134,19 @@ static void picks_a_constant_by_version(void **state)
     const uint64_t minors[] = {15, 17, 19, 20, 40};
     const int expected[] = {1, 1, 1, 2, 2};
     for (size_t i = 0; i < SM_COUNT(minors); i++)
-        assert_int_equal((int)sm_constant(&(sm_constants){SM_RELEASE(0, minors[i], 0), rows}, "vllm", "x"), expected[i]);
+        assert_int_equal((int)sm_constant(&(sm_constants){SM_RELEASE(0, minors[i], 0), rows}, "vllm", "x"),
+                         expected[i]);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(overflow_sticks),          cmocka_unit_test(reads_sizes_and_counts),
-        cmocka_unit_test(decodes_text_as_people_save_it), cmocka_unit_test(splits_and_joins_shell_lines),
-        cmocka_unit_test(reads_json_within_limits), cmocka_unit_test(reads_yaml_within_limits),
+        cmocka_unit_test(overflow_sticks),
+        cmocka_unit_test(reads_sizes_and_counts),
+        cmocka_unit_test(decodes_text_as_people_save_it),
+        cmocka_unit_test(splits_and_joins_shell_lines),
+        cmocka_unit_test(reads_json_within_limits),
+        cmocka_unit_test(reads_yaml_within_limits),
         cmocka_unit_test(picks_a_constant_by_version),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

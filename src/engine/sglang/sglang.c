@@ -115,6 +115,7 @@ const sm_engine sm_engine_sglang = {
     .oldest_version = "0.5.0",
     .newest_version = "0.5.23",
     .flags = sm_sglang_flags,
+    .context_flag = "--context-length",
     .plan = plan,
     .apply = apply,
 };
