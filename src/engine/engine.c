@@ -6,11 +6,8 @@
 
 const sm_engine *const sm_engines[] = {
     &sm_engine_vllm,
-
     &sm_engine_sglang,
-
     &sm_engine_llamacpp,
-
     NULL,
 };
 

@@ -68,6 +68,8 @@ void sm_gguf_reader_free(sm_gguf_reader *reader);
 
 /* Fails when two entries or two tensors have the same name. */
 sm_status sm_gguf_check_names(const sm_gguf_contents *contents, sm_error *error);
+/* Fills a zeroed `copy`, which is to be cleared also after a failure. */
+sm_status sm_gguf_contents_copy(const sm_gguf_contents *contents, sm_gguf_contents *copy, sm_error *error);
 /* Frees what `contents` holds and zeroes it. */
 void sm_gguf_contents_clear(sm_gguf_contents *contents);
 /* The entry "PREFIX.KEY", or "KEY" when `prefix` is NULL; NULL when there is none. */

@@ -2,7 +2,41 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/error.h"
 #include "format/gguf.h"
+
+static bool copy_text(const char *text, char **copy)
+{
+    *copy = text ? strdup(text) : NULL;
+    return !text || *copy;
+}
+
+static bool copy_fact(const sm_gguf_fact *fact, sm_gguf_fact *copy)
+{
+    if (!copy_text(fact->key, &copy->key) || !copy_text(fact->text, &copy->text))
+        return false;
+    if (!fact->value_count)
+        return true;
+    if (!(copy->values = calloc(fact->value_count, sizeof *copy->values)))
+        return false;
+    memcpy(copy->values, fact->values, fact->value_count * sizeof *copy->values);
+    copy->value_count = fact->value_count;
+    return true;
+}
+
+sm_status sm_gguf_contents_copy(const sm_gguf_contents *contents, sm_gguf_contents *copy, sm_error *error)
+{
+    copy->tensors = calloc(contents->tensor_count + 1, sizeof *copy->tensors);
+    copy->facts = calloc(contents->fact_count + 1, sizeof *copy->facts);
+    bool whole = copy->tensors && copy->facts && copy_text(contents->file, &copy->file);
+    for (size_t i = 0; whole && i < contents->tensor_count; i++) {
+        copy->tensors[copy->tensor_count++] = contents->tensors[i];
+        whole = copy_text(contents->tensors[i].name, &copy->tensors[i].name);
+    }
+    for (size_t i = 0; whole && i < contents->fact_count; i++)
+        whole = copy_fact(&contents->facts[i], &copy->facts[copy->fact_count++]);
+    return whole ? SM_OK : sm_fail_memory(error);
+}
 
 void sm_gguf_contents_clear(sm_gguf_contents *contents)
 {

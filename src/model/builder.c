@@ -25,6 +25,7 @@ const char *sm_config_file_name(sm_config_file file)
         [SM_CONFIG_AWQ] = "quant_config.json",
         [SM_CONFIG_MODELOPT] = "hf_quant_config.json",
         [SM_CONFIG_SENTENCE] = "sentence_bert_config.json",
+        [SM_CONFIG_SENTENCE_MODULES] = "modules.json",
     };
     return names[file];
 }
@@ -57,7 +58,7 @@ sm_status sm_builder_add_config(sm_builder *builder, sm_config_file file, const 
         return sm_fail(error, SM_ERROR_INPUT, "%s is a Git LFS pointer; run `git lfs pull`", name);
     json_object *value;
     SM_TRY(sm_json_parse(bytes, size, name, &value, error));
-    if (!json_object_is_type(value, json_type_object)) {
+    if (file != SM_CONFIG_SENTENCE_MODULES && !json_object_is_type(value, json_type_object)) {
         json_object_put(value);
         return sm_fail(error, SM_ERROR_INPUT, "%s is not a JSON object; mend it or get a new copy", name);
     }

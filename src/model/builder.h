@@ -18,6 +18,7 @@ typedef enum sm_config_file {
     SM_CONFIG_AWQ,
     SM_CONFIG_MODELOPT,
     SM_CONFIG_SENTENCE,
+    SM_CONFIG_SENTENCE_MODULES, /* a list, of which only the presence counts here */
     SM_CONFIG_FILE_COUNT
 } sm_config_file;
 

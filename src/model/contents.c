@@ -25,7 +25,7 @@ static bool goes_before(const sm_amount *a, const sm_amount *b)
     return a->bytes != b->bytes ? a->bytes > b->bytes : strcmp(a->dtype, b->dtype) < 0;
 }
 
-static void add_to_type(sm_tally *tally, const char *dtype, uint64_t bytes, uint64_t parameters)
+static void add_to_type(sm_census *tally, const char *dtype, uint64_t bytes, uint64_t parameters)
 {
     size_t at = 0;
     while (at < tally->type_count && strcmp(tally->types[at].dtype, dtype) != 0)
@@ -42,14 +42,14 @@ static void add_to_type(sm_tally *tally, const char *dtype, uint64_t bytes, uint
     }
 }
 
-void sm_tally_add(sm_tally *tally, const char *dtype, uint64_t bytes, uint64_t parameters)
+void sm_census_add(sm_census *tally, const char *dtype, uint64_t bytes, uint64_t parameters)
 {
     add_to(&tally->total, bytes, parameters);
     if (*dtype)
         add_to_type(tally, dtype, bytes, parameters);
 }
 
-void sm_tally_merge(sm_tally *tally, const sm_tally *more)
+void sm_census_merge(sm_census *tally, const sm_census *more)
 {
     add_to(&tally->total, more->total.bytes, more->total.parameters);
     for (size_t i = 0; i < more->type_count; i++)
@@ -76,10 +76,10 @@ sm_piece *sm_variant_add(sm_variant *variant, const char *name)
     return pieces[variant->piece_count].name ? &pieces[variant->piece_count++] : NULL;
 }
 
-static void add_gguf_tensor(sm_tally *tally, const sm_gguf_tensor *tensor)
+static void add_gguf_tensor(sm_census *tally, const sm_gguf_tensor *tensor)
 {
     const sm_ggml_type *type = sm_ggml_type_of(tensor->type);
-    sm_tally_add(tally, type ? type->name : "UNKNOWN", tensor->bytes, sm_gguf_tensor_elements(tensor));
+    sm_census_add(tally, type ? type->name : "UNKNOWN", tensor->bytes, sm_gguf_tensor_elements(tensor));
 }
 
 void sm_variant_count_experts(sm_variant *variant)
@@ -98,7 +98,7 @@ void sm_variant_count_experts(sm_variant *variant)
     for (size_t i = 0; model->format != SM_FORMAT_GGUF && i < model->weight_count; i++) {
         const sm_weights *row = &model->weights[i];
         if (row->role == SM_ROLE_EXPERT) {
-            sm_tally_add(&variant->experts, sm_dtype_name(row->dtype), row->bytes, row->elements);
+            sm_census_add(&variant->experts, sm_dtype_name(row->dtype), row->bytes, row->elements);
             tensors += row->part == SM_PART_MATRIX ? row->tensors : 0;
         }
     }
@@ -129,7 +129,7 @@ sm_status sm_variant_count_model(sm_variant *variant, sm_error *error)
     if (!piece)
         return sm_fail_memory(error);
     for (const sm_weights *row = model->weights; row && row < model->weights + model->weight_count; row++)
-        sm_tally_add(&piece->weights, sm_dtype_name(row->dtype), row->bytes, row->elements);
+        sm_census_add(&piece->weights, sm_dtype_name(row->dtype), row->bytes, row->elements);
     return SM_OK;
 }
 

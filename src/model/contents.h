@@ -7,7 +7,12 @@
 
 #define SM_TALLY_MAX_TYPES 48
 
-typedef enum sm_container { SM_CONTAINER_SAFETENSORS, SM_CONTAINER_GGUF, SM_CONTAINER_ONNX, SM_CONTAINER_COUNT } sm_container;
+typedef enum sm_container {
+    SM_CONTAINER_SAFETENSORS,
+    SM_CONTAINER_GGUF,
+    SM_CONTAINER_ONNX,
+    SM_CONTAINER_COUNT
+} sm_container;
 
 typedef struct sm_amount {
     char dtype[16]; /* "" in a total */
@@ -16,16 +21,16 @@ typedef struct sm_amount {
 } sm_amount;
 
 /* The total may exceed the types, when weights were sized by their file. */
-typedef struct sm_tally {
+typedef struct sm_census {
     sm_amount total;
     sm_amount types[SM_TALLY_MAX_TYPES]; /* the largest first */
     size_t type_count;
-} sm_tally;
+} sm_census;
 
 /* A part that is stored by itself: the transformer, a pipeline's VAE, a GGUF projector. */
 typedef struct sm_piece {
     char *name;
-    sm_tally weights;
+    sm_census weights;
 } sm_piece;
 
 /* The cache of one sequence, as an ONNX graph's inputs give it. */
@@ -41,7 +46,7 @@ typedef struct sm_variant {
     char *selector;   /* GGUF: what picks it in OWNER/NAME:SELECTOR; its tag, unless another file has that too */
     sm_piece *pieces;
     size_t piece_count, piece_capacity;
-    sm_tally experts;      /* all routed ones */
+    sm_census experts;     /* all routed ones */
     uint64_t expert_count; /* 0 in a dense model */
     bool experts_numbered; /* each has tensors of its own */
     sm_graph_cache graph_cache;
@@ -56,15 +61,15 @@ typedef struct sm_contents {
     sm_container container;
     sm_variant *variants; /* at least one */
     size_t count, capacity;
-    bool has_choice; /* the source has several variants, and the name picked none */
-    sm_notes warnings;  /* on how the model was found; sm_contents_take_model adds them to the model's */
-    sm_notes remarks;   /* on what else the source holds, which concerns no plan */
+    bool has_choice;   /* the source has several variants, and the name picked none */
+    sm_notes warnings; /* on how the model was found; sm_contents_take_model adds them to the model's */
+    sm_notes remarks;  /* on what else the source holds, which concerns no plan */
 } sm_contents;
 
 const char *sm_container_name(sm_container container);
 
-void sm_tally_add(sm_tally *tally, const char *dtype, uint64_t bytes, uint64_t parameters);
-void sm_tally_merge(sm_tally *tally, const sm_tally *more);
+void sm_census_add(sm_census *tally, const char *dtype, uint64_t bytes, uint64_t parameters);
+void sm_census_merge(sm_census *tally, const sm_census *more);
 
 /* These give NULL when memory is short, and move what they gave before. */
 sm_variant *sm_contents_add(sm_contents *contents);

@@ -89,6 +89,7 @@ static void read_task(sm_reading *reading)
         model->task = SM_TASK_ENCODER;
     model->pooling =
         model->task == SM_TASK_ENCODER || reading->files[SM_CONFIG_SENTENCE] ||
+        reading->files[SM_CONFIG_SENTENCE_MODULES] ||
         (sm_architecture_pools(model->architecture) && !sm_config_flag(&reading->root, "generates", false));
 }
 

@@ -3,6 +3,7 @@
 #include "model/load_cache.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -102,7 +103,7 @@ void sm_cache_write_ref(const sm_cache_key *key, const sm_cached_ref *ref)
 }
 
 /* [[dtype, bytes, parameters], ...], with what has no type under "". */
-static void write_tally(sm_json *json, json_object *parent, const char *key, const sm_tally *tally)
+static void write_tally(sm_json *json, json_object *parent, const char *key, const sm_census *tally)
 {
     json_object *rows = sm_json_add_array(json, parent, key);
     sm_amount rest = tally->total;
@@ -184,11 +185,11 @@ sm_status sm_cache_read_ref(const sm_cache_key *key, sm_cached_ref *ref, sm_erro
     return SM_OK;
 }
 
-static void read_tally(const sm_doc *rows, sm_tally *tally)
+static void read_tally(const sm_doc *rows, sm_census *tally)
 {
     for (size_t i = 0; i < sm_doc_count(rows); i++) {
         const sm_doc *row = sm_doc_item(rows, i);
-        sm_tally_add(tally, text_at(row, "0"), sm_doc_u64(row, "1"), sm_doc_u64(row, "2"));
+        sm_census_add(tally, text_at(row, "0"), sm_doc_u64(row, "1"), sm_doc_u64(row, "2"));
     }
 }
 

@@ -1,6 +1,7 @@
 /* Which ONNX files are loaded together, as Optimum and Transformers.js name them. */
 #include "model/load_files.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,8 +19,9 @@
 enum { MAX_GROUPS = 512, PATH_BYTES = 1024, LOCAL_STEP_BYTES = 4096, REMOTE_STEP_BYTES = 256 * 1024 };
 
 /* In the order in which they stand in a group's name. A merged decoder replaces the two after it. */
-static const char *const ROLES[] = {"embed_tokens",  "vision_encoder",       "audio_encoder", "speech_encoder",
-                                    "encoder_model", "decoder_model_merged", "decoder_model", "decoder_with_past_model"};
+static const char *const ROLES[] = {"embed_tokens",   "vision_encoder",         "audio_encoder",
+                                    "speech_encoder", "encoder_model",          "decoder_model_merged",
+                                    "decoder_model",  "decoder_with_past_model"};
 enum { MERGED_DECODER = 5 };
 
 typedef struct graph {
@@ -131,8 +133,8 @@ static sm_status find_groups(search *in, const char *wanted, sm_error *error)
     if (in->count == 0)
         return sm_fail(error, SM_ERROR_NOT_FOUND, "no ONNX model answers to \"%s\"", wanted ? wanted : "");
     if (wanted && in->count > 1)
-        return sm_fail(error, SM_ERROR_USAGE, "%zu ONNX models answer to \"%s\", such as %s and %s; name one", in->count,
-                       wanted, in->groups[0]->name, in->groups[1]->name);
+        return sm_fail(error, SM_ERROR_USAGE, "%zu ONNX models answer to \"%s\", such as %s and %s; name one",
+                       in->count, wanted, in->groups[0]->name, in->groups[1]->name);
     return SM_OK;
 }
 
@@ -159,7 +161,8 @@ static uint64_t bytes_with_data(const sm_source *source, const sm_file *file)
 {
     uint64_t bytes = file->bytes;
     size_t length = strlen(file->path);
-    for (const sm_file *next = file + 1; next < source->files + source->file_count && sm_starts_with(next->path, file->path); next++) {
+    for (const sm_file *next = file + 1;
+         next < source->files + source->file_count && sm_starts_with(next->path, file->path); next++) {
         if (sm_starts_with(next->path + length + 1, "data") && next->bytes != SM_UNKNOWN_SIZE)
             bytes = sm_add(bytes, next->bytes);
     }
@@ -174,8 +177,8 @@ static sm_status read_graph(search *in, group *of, const sm_file *file, graph *r
         read->tail.reader = (sm_reader){.offset = file->bytes - TAIL_BYTES, .failure = failure};
         return sm_whole_file_read(in->source, file->path, TAIL_BYTES, &read->tail, error);
     }
-    read->reader = (sm_reader){.path = file->path, .failure = failure, .wants = graph_wants, .take = graph_take,
-                               .finish = graph_finish};
+    read->reader = (sm_reader){
+        .path = file->path, .failure = failure, .wants = graph_wants, .take = graph_take, .finish = graph_finish};
     SM_TRY(sm_onnx_reader_new(&of->totals, &read->scanner, error));
     return sm_source_read(in->source, &read->reader, error);
 }
@@ -206,7 +209,8 @@ static sm_status size_cache(const group *of, sm_graph_cache *cache, sm_error *er
     json_object *config = NULL;
     if (of->totals.cache_inputs == 0)
         return SM_OK;
-    if (of->config && sm_json_parse(sm_buf_text(&of->config->bytes), of->config->bytes.size, "", &config, NULL) == SM_ERROR_MEMORY)
+    if (of->config &&
+        sm_json_parse(sm_buf_text(&of->config->bytes), of->config->bytes.size, "", &config, NULL) == SM_ERROR_MEMORY)
         return sm_fail_memory(error);
     for (size_t i = 0; i < SM_COUNT(LENGTH_KEYS) && cache->max_positions == 0; i++)
         cache->max_positions = sm_doc_u64(sm_doc_of(config), LENGTH_KEYS[i]);
@@ -228,13 +232,15 @@ static sm_status add_variant(group *of, sm_contents *contents, sm_error *error)
         sm_onnx_scan_tail(sm_buf_text(&of->graphs[i].tail.bytes), of->graphs[i].tail.bytes.size, &of->totals);
     for (uint64_t type = 0; type < SM_ONNX_TYPE_COUNT; type++) {
         if (of->totals.bytes[type] > 0) /* a partial count of parameters would mislead */
-            sm_tally_add(&piece->weights, of->unread_bytes ? "" : sm_onnx_type_name(type), of->totals.bytes[type],
-                         of->unread_bytes ? 0 : of->totals.parameters[type]);
+            sm_census_add(&piece->weights, of->unread_bytes ? "" : sm_onnx_type_name(type), of->totals.bytes[type],
+                          of->unread_bytes ? 0 : of->totals.parameters[type]);
     }
-    sm_tally_add(&piece->weights, "", of->unread_bytes, 0);
+    sm_census_add(&piece->weights, "", of->unread_bytes, 0);
     if (of->unread_bytes)
-        sm_notes_add(&contents->warnings, "sized_by_length", "ONNX files of more than %s on a server are sized by their "
-                     "length; a local copy also gives parameters and dtypes.", sm_size_text(MAX_WALKED_BYTES).text);
+        sm_notes_add(&contents->warnings, "sized_by_length",
+                     "ONNX files of more than %s on a server are sized by their "
+                     "length; a local copy also gives parameters and dtypes.",
+                     sm_size_text(MAX_WALKED_BYTES).text);
     return size_cache(of, &variant->graph_cache, error);
 }
 

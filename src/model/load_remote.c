@@ -1,6 +1,7 @@
 /* A model that is named, not given: from the Hub, or without it from the caches and the catalog. */
 #include "model/load_cache.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -64,8 +65,9 @@ static sm_status list_files(const errand *task, visit *to, sm_error *error)
     if (!listed)
         SM_TRY(probe(task, to, error));
     char commit[SM_COMMIT_BYTES];
-    return to->remote.commit[0] ? sm_cached_snapshot(task->downloads, to->remote.commit, &to->source.folder, commit, error)
-                                : SM_OK;
+    return to->remote.commit[0]
+               ? sm_cached_snapshot(task->downloads, to->remote.commit, &to->source.folder, commit, error)
+               : SM_OK;
 }
 
 static sm_status set_revision(sm_contents *contents, const char *commit, sm_error *error)
@@ -123,7 +125,8 @@ static sm_status read_revision(const errand *task, visit *to, sm_error *error)
 static sm_status visit_revision(errand *task, const char *revision, char moved_to[SM_COMMIT_BYTES], sm_error *error)
 {
     const sm_model_options *options = task->options;
-    visit to = {.source = {.remote = &to.remote, .progress = options->progress, .progress_context = options->progress_context}};
+    visit to = {
+        .source = {.remote = &to.remote, .progress = options->progress, .progress_context = options->progress_context}};
     if (options->progress)
         options->progress(options->progress_context, 0, 1);
     sm_status status = sm_remote_open(&to.remote, &task->settings, &task->locator, revision, error);
@@ -204,19 +207,23 @@ static sm_status load_offline(const errand *task, const sm_error *cause, sm_erro
         SM_TRY(load_from_downloads(task, error));
     if (contents->count > 0) {
         if (!task->settings.offline)
-            sm_notes_add(&contents->warnings, "cached_model", "This is the copy cached on this machine, which may be "
-                                                              "out of date: %s.", cause->message);
+            sm_notes_add(&contents->warnings, "cached_model",
+                         "This is the copy cached on this machine, which may be "
+                         "out of date: %s.",
+                         cause->message);
         return SM_OK;
     }
     if (!task->unreachable || !catalog_has(task, &index)) {
         if (task->settings.offline)
-            return sm_fail(error, SM_ERROR_NOT_FOUND, "no such path, nor in the Hugging Face cache%s, and HF_HUB_OFFLINE "
-                           "is set; unset it to ask the Hub", task->revision_was_given ? " at that revision" : " or the catalog");
+            return sm_fail(error, SM_ERROR_NOT_FOUND,
+                           "no such path, nor in the Hugging Face cache%s, and HF_HUB_OFFLINE "
+                           "is set; unset it to ask the Hub",
+                           task->revision_was_given ? " at that revision" : " or the catalog");
         return sm_fail(error, cause->status, "%s", cause->message);
     }
     SM_TRY(load_from_catalog(task, index, error));
-    sm_notes_add(&contents->warnings, "catalog_model", "This description is from the built-in catalog, not the Hub: %s.",
-                 cause->message);
+    sm_notes_add(&contents->warnings, "catalog_model",
+                 "This description is from the built-in catalog, not the Hub: %s.", cause->message);
     return SM_OK;
 }
 
@@ -271,7 +278,8 @@ sm_status sm_load_remote(const char *name, const sm_model_options *options, sm_l
                          sm_error *error)
 {
     char *id = NULL;
-    errand task = {.options = options, .contents = contents,
+    errand task = {.options = options,
+                   .contents = contents,
                    .choice = {.projector = options->projector, .format = options->format, .scope = scope}};
     sm_status status = prepare(&task, name, &id, error);
     if (status == SM_OK)

@@ -1,6 +1,7 @@
 /* The layouts of transformers, Mistral, sentence-transformers and diffusers. */
 #include "model/load_files.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -51,11 +52,11 @@ static void count(by_dtype *sums, const sm_tensor *tensor)
     sums->seen[tensor->dtype] = true;
 }
 
-static void to_tally(const by_dtype *sums, sm_tally *tally)
+static void to_tally(const by_dtype *sums, sm_census *tally)
 {
     for (sm_dtype dtype = 0; dtype < SM_DTYPE_COUNT; dtype++) {
         if (sums->seen[dtype])
-            sm_tally_add(tally, sm_dtype_name(dtype), sums->bytes[dtype], sums->elements[dtype]);
+            sm_census_add(tally, sm_dtype_name(dtype), sums->bytes[dtype], sums->elements[dtype]);
     }
 }
 
@@ -125,7 +126,9 @@ static sm_status add_part(checkpoint *model, const char *name, bool is_described
     if (!(*added = calloc(1, sizeof **added)))
         return sm_fail_memory(error);
     model->parts[model->part_count++] = *added;
-    **added = (part){.of = model, .name = strdup(name), .is_described = is_described,
+    **added = (part){.of = model,
+                     .name = strdup(name),
+                     .is_described = is_described,
                      .shards = {.source = model->source, .on_tensor = on_tensor, .context = *added}};
     return (*added)->name ? SM_OK : sm_fail_memory(error);
 }
@@ -149,7 +152,8 @@ static sm_status read_subfolder(checkpoint *model, const char *folder, sm_error 
     const sm_file *end = model->source->files + model->source->file_count;
     const char *pickle = NULL;
     join(stem, model->root, folder, "/");
-    for (const sm_file *file = sm_source_from(model->source, stem); *stem && file < end && sm_starts_with(file->path, stem); file++) {
+    for (const sm_file *file = sm_source_from(model->source, stem);
+         *stem && file < end && sm_starts_with(file->path, stem); file++) {
         size_t length = sm_shards_stem_length(file->path);
         pickle = sm_ends_with(file->path, ".bin") ? file->path : pickle;
         if (length > 0 && length < STEM_BYTES) {
@@ -221,8 +225,10 @@ static sm_status read_loose_files(checkpoint *model, const char *wanted, sm_erro
         SM_TRY(read_part(model, stem, stem, is_beside_config, error));
     }
     if (model->part_count > 1)
-        sm_notes_add(&model->contents->warnings, "several_checkpoints", "No index says which of the %zu safetensors "
-                     "checkpoints are loaded, so all are counted; name one file to size it alone.", model->part_count);
+        sm_notes_add(&model->contents->warnings, "several_checkpoints",
+                     "No index says which of the %zu safetensors "
+                     "checkpoints are loaded, so all are counted; name one file to size it alone.",
+                     model->part_count);
     return SM_OK;
 }
 
@@ -252,8 +258,9 @@ static sm_status read_root(checkpoint *model, sm_error *error)
     }
     const sm_file *pipeline = find_in_root(model, "model_index.json");
     if (pipeline) {
-        sm_error_set(&model->problem, SM_ERROR_INPUT, "a diffusers pipeline is no language model; `servemem inspect` "
-                                                      "sizes its weights");
+        sm_error_set(&model->problem, SM_ERROR_INPUT,
+                     "a diffusers pipeline is no language model; `servemem inspect` "
+                     "sizes its weights");
         SM_TRY(sm_whole_file_read(model->source, pipeline->path, SM_CONFIG_MAX_BYTES, &model->pipeline, error));
         return expect_subfolders(model, error);
     }
@@ -283,7 +290,8 @@ static sm_status read_all(checkpoint *model, const char *wanted, sm_error *error
     if (wanted) {
         join(model->root, wanted, sm_ends_with(wanted, "/") ? "" : "/", "");
         const sm_file *first = sm_source_from(model->source, model->root);
-        if (*model->root && first < model->source->files + model->source->file_count && sm_starts_with(first->path, model->root))
+        if (*model->root && first < model->source->files + model->source->file_count &&
+            sm_starts_with(first->path, model->root))
             wanted = NULL;
         else
             model->root[0] = '\0';
@@ -306,10 +314,13 @@ static sm_status describe(checkpoint *model, const sm_choice *choice, sm_variant
     for (sm_config_file config = 0; config < SM_CONFIG_FILE_COUNT && model->problem.status == SM_OK; config++) {
         const sm_whole_file *file = &model->configs[config];
         if (file->reader.path)
-            SM_TRY(unless_memory(sm_builder_add_config(model->builder, config, sm_buf_text(&file->bytes), file->bytes.size, &model->problem), error));
+            SM_TRY(unless_memory(sm_builder_add_config(model->builder, config, sm_buf_text(&file->bytes),
+                                                       file->bytes.size, &model->problem),
+                                 error));
     }
     if (model->problem.status == SM_OK)
-        SM_TRY(unless_memory(sm_builder_finish(model->builder, choice->id, choice->revision, &variant->model, &model->problem), error));
+        SM_TRY(unless_memory(
+            sm_builder_finish(model->builder, choice->id, choice->revision, &variant->model, &model->problem), error));
     if (!variant->model && !(variant->problem = strdup(model->problem.message)))
         return sm_fail_memory(error);
     return SM_OK;

@@ -134,6 +134,7 @@ const sm_engine sm_engine_llamacpp = {
     .oldest_version = "b9222",
     .newest_version = "b9222",
     .flags = lc_flags,
+    .context_flag = "--ctx-size",
     .plan = plan,
     .apply = lc_options_apply,
 };
