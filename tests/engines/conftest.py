@@ -43,8 +43,6 @@ def vllm_model(engines_dir):
 @pytest.fixture(scope="session")
 def vllm_env(vllm_python, vllm_model, tmp_path_factory):
     """The environment of scripts/with-vllm.sh, with a compile cache of its own. Copy to change."""
-    listing = subprocess.run(
-        [SCRIPTS / "with-vllm.sh", "env", "-0"], check=True, stdout=subprocess.PIPE
-    ).stdout
+    listing = subprocess.run([SCRIPTS / "with-vllm.sh", "env", "-0"], check=True, stdout=subprocess.PIPE).stdout
     env = dict(os.fsdecode(entry).split("=", 1) for entry in listing.split(b"\0") if entry)
     return env | {"VLLM_CACHE_ROOT": str(tmp_path_factory.mktemp("vllm-cache"))}

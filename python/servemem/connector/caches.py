@@ -11,17 +11,10 @@ from .identity import plain
 from .keys import digest_of
 from .transfer import Layout
 
-# The kinds whose blocks are a function of the prefix alone. A subclass may not be: under RSWASpec
-# a block depends on where the prompt ends (vLLM 0.32, v1/kv_cache_interface.py).
-_RECURRENT = "MambaSpec"
-_KNOWN = (
-    "FullAttentionSpec",
-    "MLAAttentionSpec",
-    "SlidingWindowSpec",
-    "SlidingWindowMLASpec",
-    "ChunkedLocalAttentionSpec",
-    _RECURRENT,
-)
+# The managers whose blocks are a function of the prefix alone. A subclass's may not be: under RSWAManager a block
+# depends on where the prompt ends (vLLM 0.32, v1/core/single_type_kv_cache_manager.py).
+_RECURRENT = "MambaManager"
+_KNOWN = ("FullAttentionManager", "SlidingWindowManager", "ChunkedLocalAttentionManager", _RECURRENT)
 
 
 def check_supported(config: Any, caches: Any) -> None:
@@ -37,15 +30,10 @@ def check_supported(config: Any, caches: Any) -> None:
         raise _unsupported("a model that has no KV cache to reuse")
     if any(group.host_resident for group in caches.kv_cache_groups):
         raise _unsupported("a KV cache that is partly in host memory (HiSparse)")
-    for group in caches.prefix_cacheable_groups:
-        for spec in _specs(group).values():
-            kind = type(spec).__name__
-            if kind not in _KNOWN:
-                raise _unsupported(f"caches of the kind {kind}")
-            if kind == _RECURRENT and spec.mamba_cache_mode != "align":
-                raise ValueError(
-                    "servemem: vLLM keeps recurrent states only for its own prefix cache; add --enable-prefix-caching"
-                )
+    if caches.has_mamba_layers and not config.cache_config.enable_prefix_caching:
+        raise ValueError(
+            "servemem: vLLM keeps recurrent states only for its own prefix cache; add --enable-prefix-caching"
+        )
 
 
 def scheduler_groups(caches: Any, manager: Any) -> list[Group]:
@@ -53,8 +41,10 @@ def scheduler_groups(caches: Any, manager: Any) -> list[Group]:
     groups = []
     for index in caches.prefix_cacheable_group_ids:
         rules = manager.coordinator.single_type_managers[index]
-        recurrent = type(rules.kv_cache_spec).__name__ == _RECURRENT
-        groups.append(Group(index, rules.block_size, rules.get_num_skipped_tokens, recurrent))
+        kind = type(rules).__name__
+        if kind not in _KNOWN:
+            raise _unsupported(f"caches under vLLM's {kind}")
+        groups.append(Group(index, rules.block_size, rules.get_num_skipped_tokens, kind == _RECURRENT))
     return groups
 
 
@@ -84,8 +74,10 @@ def worker_layouts(
 
 
 def _specs(group: Any) -> dict[str, Any]:
-    by_layer = getattr(group.kv_cache_spec, "kv_cache_specs", {})
-    return {name: by_layer.get(name, group.kv_cache_spec) for name in group.layer_names}
+    """By layer. Before vLLM 0.35 a group has one spec, which holds the layers' own when they differ."""
+    common = getattr(group, "kv_cache_spec", group)
+    by_layer = getattr(common, "kv_cache_specs", {})
+    return {name: by_layer.get(name, common) for name in group.layer_names}
 
 
 def _order(view: Any) -> list[Any]:

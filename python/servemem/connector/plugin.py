@@ -1,4 +1,4 @@
-"""vLLM's connector interface (0.32 and 0.33, kv_connector/v1/base.py) over the two halves."""
+"""vLLM's connector interface (0.32 to 0.35, kv_connector/v1/base.py) over the two halves."""
 
 from __future__ import annotations
 
@@ -84,6 +84,9 @@ class ServememConnector(base.KVConnectorBase_V1, base.SupportsHMA):
     def get_num_new_matched_tokens(self, request: Any, num_computed_tokens: int) -> tuple[int | None, bool]:
         tokens = self._scheduler.match(request, num_computed_tokens)
         return tokens, bool(tokens)
+
+    def may_load_async(self, request: Any) -> bool:
+        return bool(self._kv_transfer_config.is_kv_consumer)
 
     def update_state_after_alloc(self, request: Any, blocks: Any, num_external_tokens: int) -> None:
         pages = blocks.get_block_ids() if num_external_tokens else ()

@@ -99,7 +99,7 @@ class Scheduler:
             return 0
         state.held_tokens = held_tokens
         state.loading = None
-        if not self._may_load or request.skip_reading_prefix_cache:
+        if not self._may_load:
             return 0
         # The last token is always computed, for its logits.
         most_tokens = state.chain.extend(request, request.num_tokens - 1)

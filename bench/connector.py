@@ -1,0 +1,225 @@
+"""Times requests that share a prefix on four real vLLM servers: with no cache, with vLLM's in-memory prefix cache,
+with vLLM's example disk connector, and with servemem's.
+
+    scripts/with-vllm.sh python bench/connector.py --output build/connector-benchmark.json
+
+Each prefix is asked for twice, with different endings. The servers take turns, in an order that rotates, so that a
+change in the machine's load falls on all alike. Before the second request the connectors' files are written out and
+dropped from the page cache. Exits with 1 if a target is missed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import datetime
+import json
+import os
+import random
+import re
+import sys
+import tempfile
+import time
+from importlib.metadata import version
+from pathlib import Path
+from statistics import mean, median
+from typing import Any
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+
+from support.vllm_driver import transfer_config
+from support.vllm_server import Server
+
+LEAST_SHARE_OF_SAVING = 0.90
+MOST_MISS_COST = 0.03
+# Enough for a background save to overlap the request that caused it, and so be paid for.
+OUTPUT_TOKENS = 8
+PAUSE_S = 0.1
+
+Pair = dict[str, Any]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--output", type=Path, default=Path("connector-benchmark.json"))
+    parser.add_argument("--model", default=os.environ.get("SERVEMEM_TEST_MODEL"), help="a folder or a Hub id")
+    parser.add_argument("--layers", type=int, default=4, help="so many layers of it, with dummy weights; 0: as it is")
+    parser.add_argument("--dtype", default="float32", help="AVX2 has no fast bfloat16")
+    parser.add_argument("--block-size", type=int, default=32)
+    parser.add_argument("--kv-cache-memory-bytes", type=int, default=512 << 20, help="for each of the four servers")
+    parser.add_argument("--prefixes", type=int, default=8)
+    parser.add_argument("--prefix-tokens", type=int, default=1500)
+    parser.add_argument("--prompt-tokens", type=int, default=2815)
+    parser.add_argument("flags", nargs="*", help="after --, more flags for every server")
+    options = parser.parse_args()
+    if options.model is None or options.prefixes < 2 or not 0 < options.prefix_tokens <= options.prompt_tokens:
+        parser.error("it needs a model, two prefixes or more, and a prefix no longer than the prompt")
+    return options
+
+
+def arm_flags(options: argparse.Namespace, folder: Path) -> dict[str, list[Any]]:
+    common = ["--enforce-eager", "--enable-prompt-tokens-details", "--max-model-len", options.prompt_tokens + 64]
+    common += ["--dtype", options.dtype, "--block-size", options.block_size]
+    common += ["--kv-cache-memory-bytes", options.kv_cache_memory_bytes, *options.flags]
+    if options.layers:
+        common += ["--load-format", "dummy", "--hf-overrides", {"num_hidden_layers": options.layers}]
+    example = {
+        "kv_connector": "ExampleConnector",
+        "kv_role": "kv_both",
+        "kv_connector_extra_config": {"shared_storage_path": str(folder / "example")},
+    }
+    uncached = [*common, "--no-enable-prefix-caching"]
+    return {
+        "none": uncached,
+        "memory": [*common, "--enable-prefix-caching"],
+        "example": [*uncached, "--kv-transfer-config", example],
+        "servemem": [*uncached, "--kv-transfer-config", transfer_config(path=str(folder / "servemem"))],
+    }
+
+
+def prompts(options: argparse.Namespace, prefix: int) -> list[list[int]]:
+    chance = random.Random(prefix)
+    shared = chance.choices(range(100, 10_000), k=options.prefix_tokens)
+    return [shared + chance.choices(range(100, 10_000), k=options.prompt_tokens - len(shared)) for _ in range(2)]
+
+
+def files(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def drop_from_page_cache(folder: Path) -> None:
+    for path in files(folder):
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as stream:
+            os.fsync(stream.fileno())
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def run(options: argparse.Namespace, servers: dict[str, Any], folder: Path) -> dict[str, list[Pair]]:
+    pairs: dict[str, list[Pair]] = {arm: [] for arm in servers}
+    arms = list(servers)
+    for prefix in range(options.prefixes):
+        order = arms[prefix % len(arms) :] + arms[: prefix % len(arms)]
+        answers: dict[str, list[Any]] = {arm: [] for arm in arms}
+        for prompt in prompts(options, prefix):
+            for arm in order:
+                drop_from_page_cache(folder / arm)
+                time.sleep(PAUSE_S)
+                answers[arm].append(servers[arm].complete(prompt, OUTPUT_TOKENS))
+        for arm, (first, second) in answers.items():
+            pair = {"prefix": prefix, "store_seconds": first["seconds"], "hit_seconds": second["seconds"]}
+            pairs[arm].append(pair | {"prompt_tokens": options.prompt_tokens, "cached_tokens": second["cached"]})
+        print(f"prefix {prefix + 1} of {options.prefixes}", file=sys.stderr)
+    return pairs
+
+
+def summary(pairs: list[Pair], folder: Path) -> dict[str, Any]:
+    """A first request is a "store" and a second a "hit", in every arm. The first pair warms the server up."""
+    return {
+        "externalCacheHits": sum(pair["cached_tokens"] > 0 for pair in pairs) if folder.exists() else 0,
+        "diskMiB": round(sum(path.stat().st_blocks * 512 for path in files(folder)) / 2**20),
+        "meanStoreAll": mean(pair["store_seconds"] for pair in pairs),
+        "meanHit": mean(pair["hit_seconds"] for pair in pairs),
+        "warmupStoreSeconds": pairs[0]["store_seconds"],
+        "steadyMeanStore": mean(pair["store_seconds"] for pair in pairs[1:]),
+        "steadyMeanHit": mean(pair["hit_seconds"] for pair in pairs[1:]),
+        "pairs": pairs,
+    }
+
+
+def compare(pairs: dict[str, list[Pair]], arm: str) -> dict[str, float]:
+    """Medians of ratios within a prefix, whose requests are close in time."""
+
+    def ratio(name: str, key: str) -> float:
+        return float(median(ours[key] / none[key] for ours, none in zip(pairs[name][1:], pairs["none"][1:])))
+
+    return {
+        "missCost": ratio(arm, "store_seconds") - 1,
+        "hitTimeRatio": ratio(arm, "hit_seconds"),
+        "shareOfMemorySaving": (1 - ratio(arm, "hit_seconds")) / (1 - ratio("memory", "hit_seconds")),
+    }
+
+
+def hardware() -> dict[str, Any]:
+    import torch
+
+    name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    host = {"cpu": name and name[1], "cores": len(os.sched_getaffinity(0)), "loadAverage": os.getloadavg()[0]}
+    if not torch.cuda.is_available():
+        return {"gpu": None, "memoryMiB": None, "usedMiB": None} | host
+    free, total = torch.cuda.mem_get_info()
+    return {"gpu": torch.cuda.get_device_name(), "memoryMiB": total >> 20, "usedMiB": (total - free) >> 20} | host
+
+
+def document(options: argparse.Namespace, pairs: dict[str, list[Pair]], folder: Path) -> dict[str, Any]:
+    from transformers import AutoConfig
+
+    arms = {arm: summary(pairs[arm], folder / arm) | compare(pairs, arm) for arm in pairs}
+    name = Path(options.model) / ".id"
+    return {
+        "format": 1,
+        "kind": "vllm-servemem-kv-connector",
+        "generatedAt": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
+        "hardware": hardware(),
+        "software": {package: version(package) for package in ("vllm", "torch", "transformers")},
+        "model": name.read_text().strip() if name.exists() else options.model,
+        "connector": {
+            "class": "ServememConnector",
+            "prefixTokens": options.prefix_tokens,
+            "alignedPrefixTokens": max(pair["cached_tokens"] for pair in pairs["servemem"]),
+            "nativePrefixCaching": False,
+            "layers": options.layers or AutoConfig.from_pretrained(options.model).get_text_config().num_hidden_layers,
+            "dtype": options.dtype,
+        },
+        "workload": {
+            "prefixes": options.prefixes,
+            "requests": 2 * options.prefixes,
+            "promptTokens": options.prompt_tokens,
+            "outputTokens": OUTPUT_TOKENS,
+        },
+        "results": arms["servemem"],
+        "arms": arms,
+        "caveats": [
+            "The first pair of each arm warms its server up; steady means and ratios leave it out.",
+            "vLLM's example connector keys on the whole prompt, so a shared prefix with a new ending misses.",
+            "One request at a time, in eager mode; not a throughput benchmark.",
+        ],
+    }
+
+
+def report(arms: dict[str, Any], prefixes: int) -> bool:
+    print(f"{'arm':10}{'first, s':>10}{'second, s':>11}{'miss cost':>11}{'share of saving':>17}{'disk, MiB':>11}")
+    for name, arm in arms.items():
+        times = f"{arm['steadyMeanStore']:10.3f}{arm['steadyMeanHit']:11.3f}"
+        print(f"{name:10}{times}{arm['missCost']:+11.1%}{arm['shareOfMemorySaving']:17.0%}{arm['diskMiB']:11}")
+    ours = arms["servemem"]
+    targets = {
+        "every second request hits": ours["externalCacheHits"] == prefixes,
+        f"a hit saves at least {LEAST_SHARE_OF_SAVING:.0%} of what the in-memory cache saves": (
+            arms["memory"]["hitTimeRatio"] < 1 and ours["shareOfMemorySaving"] >= LEAST_SHARE_OF_SAVING
+        ),
+        f"a miss costs at most {MOST_MISS_COST:.0%} more than no cache": ours["missCost"] <= MOST_MISS_COST,
+    }
+    for target, met in targets.items():
+        print(f"{'met' if met else 'MISSED'}: {target}")
+    return all(targets.values())
+
+
+def main() -> int:
+    options = parse_arguments()
+    options.output.parent.mkdir(parents=True, exist_ok=True)
+    # Beside the output, since the system's temporary folder may be in RAM.
+    with tempfile.TemporaryDirectory(dir=options.output.parent) as name, contextlib.ExitStack() as running:
+        folder = Path(name).resolve()
+        servers = {
+            arm: running.enter_context(Server(options.model, flags, os.environ, folder / f"{arm}.log"))
+            for arm, flags in arm_flags(options, folder).items()
+        }
+        for server in servers.values():
+            server.wait()
+        result = document(options, run(options, servers, folder), folder)
+    options.output.write_text(json.dumps(result, indent=2) + "\n")
+    return 0 if report(result["arms"], options.prefixes) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,298 @@
+"""The connector inside real vLLM engines, on tiny models of real architectures. Each engine is a new process."""
+
+import random
+import shutil
+
+import pytest
+from support.vllm_driver import Driver, EngineError, transfer_config
+
+BLOCK_TOKENS = 32
+# Two layers, with keys and values for two heads of 32 floats.
+LLAMA_BLOCK_BYTES = BLOCK_TOKENS * 2 * 2 * 2 * 32 * 4
+
+
+def prompt(seed, length=200):
+    chance = random.Random(seed)
+    return [chance.randrange(10, 400) for _ in range(length)]
+
+
+def same(answers, references):
+    """The same tokens, and as likely: a wrong block need not change the tokens."""
+    return all(
+        ours["tokens"] == theirs["tokens"] and ours["logprob"] == pytest.approx(theirs["logprob"], abs=2e-3)
+        for ours, theirs in zip(answers, references, strict=True)
+    )
+
+
+def cached(answers):
+    return [answer["cached"] for answer in answers]
+
+
+@pytest.fixture(scope="module")
+def driver(vllm_python, vllm_env, build, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    # vLLM inspects each architecture in a subprocess, once for a cache root.
+    env = vllm_env | {"VLLM_CACHE_ROOT": str(build / "vllm-cache"), "XDG_CACHE_HOME": str(folder)}
+    driver = Driver(vllm_python, env, folder / "vllm.log")
+    yield driver
+    driver.close()
+
+
+@pytest.fixture(scope="module")
+def write(driver):
+    def run(function, *arguments):
+        with driver.fork():
+            driver.call("run", "tiny_models", function, *arguments)
+        return arguments[0]
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def llama(write, tmp_path_factory):
+    return write("write_model", tmp_path_factory.mktemp("llama"), "llama")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "kv"
+
+
+@pytest.fixture
+def engine(driver, llama, folder):
+    """Starts an engine on the test's store. `faults` are calls into support.connector_faults."""
+
+    def start(model=llama, *, faults=(), store=None, **arguments):
+        config = transfer_config(**({"path": str(folder)} if store is None else store))
+        before = [("connector_faults", *fault) for fault in faults]
+        return driver.engine(model, before, **{"kv_transfer_config": config} | arguments)
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def reference(driver, llama):
+    """What vLLM alone answers to prompts 0 to 7, by the number of tokens asked for."""
+    with driver.engine(llama, enable_prefix_caching=False) as vllm:
+        return {count: vllm.generate([prompt(n) for n in range(8)], max_tokens=count) for count in (8, 100)}
+
+
+@pytest.fixture
+def stored(engine, reference):
+    """A store that holds prompt 0; gives the right answer to it."""
+    with engine() as vllm:
+        assert same(vllm.generate([prompt(0)]), reference[8][:1])
+    return reference[8][:1]
+
+
+def test_any_length_hits_and_generated_tokens_are_kept(engine, reference):
+    with engine() as vllm:
+        (first,) = vllm.generate([prompt(0)], max_tokens=100)
+        assert vllm.call("counter", "vllm:servemem_saved_bytes") == 9 * LLAMA_BLOCK_BYTES
+        assert vllm.call("blocks_in_use") == 0
+    prompts = [prompt(0)[:20], prompt(0)[:64], prompt(0)[:100] + prompt(1, 50), prompt(0) + first["tokens"], prompt(2)]
+    with engine(kv_transfer_config=None, enable_prefix_caching=False) as vllm:
+        right = vllm.generate(prompts)
+    with engine(enable_prefix_caching=False) as vllm:
+        answers = vllm.generate(prompts)
+        assert (cached(answers), same(answers, right)) == ([0, 32, 96, 288, 0], True)
+        assert vllm.call("counter", "vllm:servemem_hit_tokens") == 416
+        assert vllm.call("counter", "vllm:servemem_miss_tokens") == sum(map(len, prompts)) - 416
+        assert vllm.call("counter", "vllm:servemem_loaded_bytes") == 13 * LLAMA_BLOCK_BYTES
+
+
+def test_the_store_goes_on_where_vllms_own_cache_ends(engine, stored):
+    with engine() as vllm:
+        vllm.generate([prompt(0)[:70]])
+        answers = vllm.generate([prompt(0)])
+        assert (cached(answers), same(answers, stored)) == ([192], True)
+        assert vllm.call("counter", "vllm:servemem_loaded_bytes") == 6 * LLAMA_BLOCK_BYTES
+
+
+@pytest.mark.parametrize("family", ["gemma3_text", "lfm2", "qwen3_5_text"])
+def test_hybrid_models_hit_and_recover(engine, write, tmp_path, folder, family):
+    model = write("write_model", tmp_path / "model", family)
+    settings = {"enable_prefix_caching": True, "dtype": "bfloat16" if family == "qwen3_5_text" else "float32"}
+    prompts = [prompt(0, 300)]
+    with engine(model, **settings) as vllm:
+        vllm.generate(prompts)
+        own = vllm.generate(prompts)
+        assert own[0]["cached"] >= 256
+    with engine(model, **settings) as vllm:
+        answers = vllm.generate(prompts)
+        assert (cached(answers), same(answers, own)) == (cached(own), True)
+    with engine(model, faults=[("damage_before_first_load", folder, 0)], **settings) as vllm:
+        assert vllm.generate(prompts)[0]["tokens"] == own[0]["tokens"]
+        assert vllm.call("counter", "vllm:servemem_failed_loads") == 1
+        assert vllm.call("blocks_in_use") == 0
+
+
+def test_a_block_damaged_after_lookup_is_recomputed_and_replaced(engine, folder, stored):
+    """vllm-project/vllm#49176."""
+    with engine(faults=[("damage_before_first_load", folder, 3)], enable_prefix_caching=False) as vllm:
+        answers = vllm.generate([prompt(0)])
+        assert (cached(answers), same(answers, stored)) == ([3 * BLOCK_TOKENS], True)
+        answers = vllm.generate([prompt(0)])
+        assert (cached(answers), same(answers, stored)) == ([192], True)
+        assert vllm.call("counter", "vllm:servemem_failed_loads") == 1
+
+
+def test_a_store_that_never_delivers_cannot_hold_a_request(engine, stored):
+    """vllm-project/vllm#49176."""
+    with engine(faults=[("fail_every_load",)]) as vllm:
+        assert same(vllm.generate([prompt(0)]), stored)
+        assert vllm.call("counter", "vllm:servemem_failed_loads") == 2
+        assert vllm.call("blocks_in_use") == 0
+
+
+def test_a_hung_lookup_is_a_miss_and_a_hung_save_is_dropped(engine, folder, stored):
+    faults = [("hang_lookups",), ("delay_saves", 3600)]
+    with engine(faults=faults, store={"path": str(folder), "timeout": 0.1}) as vllm:
+        answers = vllm.generate([prompt(0)])
+        assert (cached(answers), same(answers, stored)) == ([0], True)
+        assert vllm.call("counter", "vllm:servemem_dropped_blocks") == 6
+        assert vllm.call("blocks_in_use") == 0
+
+
+@pytest.mark.parametrize("protected", [True, False])
+def test_late_saves_under_preemption_store_their_own_blocks(engine, folder, reference, protected):
+    """vllm-project/vllm#52360. Without the protection the same steps must go wrong, or they prove nothing."""
+    prompts = [prompt(n) for n in range(4)]
+    faults = [("delay_saves", 0.5)] + ([] if protected else [("hold_no_blocks",)])
+    store = {"role": "kv_producer", "path": str(folder), "timeout": 60}
+    tight = {"num_gpu_blocks_override": 17, "max_model_len": 320, "enable_prefix_caching": False}
+    with engine(faults=faults, store=store, **tight) as vllm:
+        assert same(vllm.generate(prompts, max_tokens=100), reference[100][:4])
+        assert vllm.call("counter", "vllm:num_preemptions") > 0
+        assert vllm.call("blocks_in_use") == 0
+    with engine() as vllm:
+        answers = vllm.generate(prompts)
+        assert (cached(answers), same(answers, reference[8][:4])) == ([192] * 4, protected)
+
+
+def test_a_preempted_request_resumes_from_the_store(engine, reference):
+    with engine(num_gpu_blocks_override=17, max_model_len=320, enable_prefix_caching=False) as vllm:
+        assert same(vllm.generate([prompt(n) for n in range(8)], max_tokens=100), reference[100])
+        assert vllm.call("counter", "vllm:num_preemptions") > 0
+        assert vllm.call("counter", "vllm:servemem_hit_tokens") >= 192
+        assert vllm.call("blocks_in_use") == 0
+
+
+NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 2}
+MODES = {
+    "scheduling ahead": {"faults": [("schedule_ahead",)]},
+    "small chunks": {"max_num_batched_tokens": 48},
+    "drafts": {"speculative_config": NGRAM},
+    "tensor parallel": {"tensor_parallel_size": 2},
+    "pipeline parallel": {"pipeline_parallel_size": 2},
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_crowded_engine_saves_and_loads_rightly(engine, reference, mode):
+    prompts, right = [prompt(n) for n in range(4)], reference[100][:4]
+    tight = {"num_gpu_blocks_override": 17, "max_model_len": 320, "enable_prefix_caching": False}
+    with engine(**MODES[mode], **tight) as vllm:
+        assert same(vllm.generate(prompts, max_tokens=100), right)
+        assert vllm.call("counter", "vllm:num_preemptions") > 0
+        # The next turn of each conversation hits on blocks that were filled while decoding.
+        answers = vllm.generate([p + a["tokens"][:92] for p, a in zip(prompts, right)])
+        assert cached(answers) == [288] * 4
+        assert [answer["tokens"] for answer in answers] == [answer["tokens"][92:] for answer in right]
+        assert vllm.call("blocks_in_use") == 0
+
+
+def test_requests_aborted_at_any_step_leave_no_block_behind(engine, stored):
+    with engine(faults=[("delay_saves", 0.05)], enable_prefix_caching=False) as vllm:
+        for steps in range(6):
+            vllm.call("abort", prompt(0) + prompt(steps + 1, 64), steps)
+            assert vllm.call("blocks_in_use") == 0
+        assert same(vllm.generate([prompt(0)]), stored)
+
+
+def test_a_small_ram_tier_hits_and_counts_evictions(engine, reference):
+    with engine(store={"ram_bytes": 16 * LLAMA_BLOCK_BYTES}, enable_prefix_caching=False) as vllm:
+        answers = [vllm.generate([prompt(n)])[0] for n in (0, 0, 1, 2, 3, 4, 0)]
+        assert (cached(answers), same(answers[1:2], reference[8][:1])) == ([0, 192, 0, 0, 0, 0, 0], True)
+        assert vllm.call("counter", "vllm:servemem_evicted_blocks") >= 14
+
+
+def test_the_staged_path_keeps_the_same_bytes_as_the_direct_one(engine, folder, stored, reference):
+    staged = ("stage_in_chunks", 5 * LLAMA_BLOCK_BYTES // 2)
+    with engine(faults=[staged], store={"path": str(folder), "compress": True}) as vllm:
+        answers = vllm.generate([prompt(0), prompt(1)])
+        assert (cached(answers), same(answers, reference[8][:2])) == ([192, 0], True)
+    with engine() as vllm:
+        answers = vllm.generate([prompt(1)])
+        assert (cached(answers), same(answers, reference[8][1:2])) == ([192], True)
+    with engine(faults=[staged, ("damage_before_first_load", folder, 4)]) as vllm:
+        answers = vllm.generate([prompt(0)])
+        assert (cached(answers), same(answers, stored)) == ([4 * BLOCK_TOKENS], True)
+
+
+def test_new_weights_under_the_old_name_miss_and_a_copy_hits(engine, write, llama, tmp_path, stored):
+    """sgl-project/sglang#24758."""
+    model = shutil.copytree(llama, tmp_path / "model")
+    with engine(model) as vllm:
+        assert cached(vllm.generate([prompt(0)])) == [192]
+    with engine(write("write_model", model, "llama", 1)) as vllm:
+        assert cached(vllm.generate([prompt(0)])) == [0]
+
+
+def test_other_settings_miss_though_the_block_size_in_bytes_is_the_same(engine):
+    """sgl-project/sglang#33268."""
+    rope = {"rope_parameters": {"rope_type": "default", "rope_theta": 5e5}}
+    runs = [({"dtype": "bfloat16"}, 0), ({"dtype": "float16"}, 0), ({"dtype": "bfloat16", "hf_overrides": rope}, 0)]
+    harmless = {"dtype": "bfloat16", "max_model_len": 256, "kv_cache_memory_bytes": 4 << 20, "seed": 5}
+    for arguments, hit in [*runs, (harmless | {"prefix_caching_hash_algo": "sha256_cbor"}, 192)]:
+        with engine(**arguments) as vllm:
+            assert cached(vllm.generate([prompt(0)])) == [hit], arguments
+
+
+def test_salts_are_kept_apart_and_a_reset_forgets(engine, stored):
+    with engine(enable_prefix_caching=False) as vllm:
+        assert [vllm.generate([prompt(0)], cache_salt=salt)[0]["cached"] for salt in "aba"] == [0, 0, 192]
+        assert vllm.call("reset", reset_connector=True)
+        assert [vllm.generate([prompt(0)])[0]["cached"] for _ in range(2)] == [0, 192]
+
+
+def test_an_adapter_is_known_by_its_content(engine, write, tmp_path):
+    """vllm-project/vllm#44250."""
+    adapter = ["tenant", 1, write("write_adapter", tmp_path / "adapter", 1)]
+    settings = {"enable_lora": True, "dtype": "bfloat16"}
+    with engine(**settings) as vllm:
+        vllm.generate([prompt(0)])
+        assert cached(vllm.generate([prompt(0)], adapter=adapter)) == [0]
+        own = vllm.generate([prompt(0)], adapter=adapter)
+    renamed = ["other", 2, shutil.copytree(adapter[2], tmp_path / "copy")]
+    write("write_adapter", adapter[2], 2)
+    with engine(**settings) as vllm:
+        assert cached(vllm.generate([prompt(0)], adapter=adapter)) == [0]
+        answers = vllm.generate([prompt(0)], adapter=renamed)
+        assert (cached(answers), same(answers, own)) == ([192], True)
+
+
+def test_an_image_is_known_by_its_content(engine, write, tmp_path):
+    """LMCache/LMCache#3301."""
+    model, prompts = write("write_vision_model", tmp_path / "model"), [[*prompt(0, 40), 500, *prompt(1, 100)]]
+    with engine(model, skip_tokenizer_init=False) as vllm:
+        red = vllm.generate(prompts, colour="red")
+    with engine(model, skip_tokenizer_init=False) as vllm:
+        blue, answers = (vllm.generate(prompts, colour=colour) for colour in ("blue", "red"))
+        assert (cached(blue), same(blue, red)) == ([32], False)
+        assert (cached(answers), same(answers, red)) == ([192], True)
+    # With its own caches off, vLLM gives the first image of every run the same name.
+    for colour in ("red", "blue"):
+        with engine(model, skip_tokenizer_init=False, enable_prefix_caching=False, mm_processor_cache_gb=0) as vllm:
+            assert cached(vllm.generate(prompts, colour=colour)) == [32]
+
+
+def test_prompt_embeddings_are_known_by_their_content(engine):
+    with engine(enable_prompt_embeds=True, enable_prefix_caching=False) as vllm:
+        answers = [vllm.generate([None], embeddings=seed)[0] for seed in (1, 2, 1)]
+        assert (cached(answers), same(answers[2:], answers[:1])) == ([0, 0, 96], True)
+
+
+def test_a_mistaken_setting_stops_the_start(engine):
+    with pytest.raises(EngineError, match="'disk' is unknown"), engine(store={"disk": "1GiB"}):
+        pass

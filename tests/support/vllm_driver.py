@@ -1,0 +1,212 @@
+"""Real vLLM engines that start in seconds, for tests.
+
+Importing vLLM takes most of a start. So one process imports it and forks for each engine, which then runs in a
+process of its own with the scheduler and the worker side by side. `Driver` is the tests' end; the rest of this file
+runs under vLLM's interpreter, and the two exchange lines of JSON.
+"""
+
+import contextlib
+import gc
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+import traceback
+from pathlib import Path
+
+CALL_TIMEOUT_S = 600
+
+
+def transfer_config(role="kv_both", **settings):
+    """The value of --kv-transfer-config."""
+    return {
+        "kv_connector": "ServememConnector",
+        "kv_connector_module_path": "servemem.connector",
+        "kv_role": role,
+        "kv_connector_extra_config": settings,
+    }
+
+
+class EngineError(Exception):
+    pass
+
+
+class Driver:
+    def __init__(self, python, env, log):
+        self._log = Path(log)
+        env = env | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "HF_HUB_OFFLINE": "1", "TORCHDYNAMO_DISABLE": "1"}
+        env["PYTHONPATH"] += os.pathsep + str(Path(__file__).parents[1])
+        with self._log.open("wb") as stream:
+            self._process = subprocess.Popen(
+                [python, "-m", "support.vllm_driver"],
+                env=env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stream,
+                start_new_session=True,
+            )
+
+    def call(self, name, *arguments, **options):
+        """Runs a method of `Child` in the current fork."""
+        self._process.stdin.write(json.dumps([name, arguments, options], default=str).encode() + b"\n")
+        self._process.stdin.flush()
+        if not select.select([self._process.stdout], [], [], CALL_TIMEOUT_S)[0]:
+            self.close()
+            raise EngineError(f"{name} hung; see {self._log}")
+        line = self._process.stdout.readline()
+        reply = json.loads(line) if line else {"error": "the driver ended"}
+        if "error" in reply:
+            raise EngineError(f"{reply['error']}\nsee {self._log}")
+        return reply["result"]
+
+    @contextlib.contextmanager
+    def fork(self):
+        # A process's start is known to a clock tick, and files must be seen to be older.
+        time.sleep(0.03)
+        self.call("fork")
+        try:
+            yield self
+        finally:
+            self.call("exit")
+
+    @contextlib.contextmanager
+    def engine(self, model, before=(), **arguments):
+        """A new engine. `before` lists calls of `Child.run` to make first."""
+        with self.fork():
+            for call in before:
+                self.call("run", *call)
+            self.call("start", model, **arguments)
+            yield self
+
+    def generate(self, prompts, **options):
+        return self.call("generate", prompts, **options)
+
+    def close(self):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.communicate()
+
+
+class Child:
+    """What a fork can be asked."""
+
+    llm = None
+
+    def run(self, module, function, *arguments, **options):
+        """Calls a function of another module under tests/support."""
+        return getattr(__import__(f"support.{module}", fromlist=[function]), function)(*arguments, **options)
+
+    def start(self, model, **arguments):
+        from vllm import LLM
+
+        defaults = {
+            "enforce_eager": True,
+            "skip_tokenizer_init": True,
+            "dtype": "float32",
+            "block_size": 32,
+            "max_model_len": 512,
+            "max_num_seqs": 8,
+            "kv_cache_memory_bytes": 16 << 20,
+            "disable_log_stats": False,
+        }
+        self.llm = LLM(model, **defaults | arguments)
+
+    def generate(self, prompts, max_tokens=8, adapter=None, **extras):
+        """Greedy answers, once every save has left the engine."""
+        from vllm import SamplingParams
+        from vllm.lora.request import LoRARequest
+
+        from support import tiny_models
+
+        if "colour" in extras:
+            extras["multi_modal_data"] = {"image": tiny_models.image(extras.pop("colour"))}
+        if "embeddings" in extras:
+            extras["prompt_embeds"] = tiny_models.embeddings(extras.pop("embeddings"))
+        outputs = self.llm.generate(
+            [({"prompt_token_ids": prompt} if prompt else {}) | extras for prompt in prompts],
+            SamplingParams(temperature=0, max_tokens=max_tokens, ignore_eos=True, logprobs=0, detokenize=False),
+            lora_request=adapter and LoRARequest(*adapter),
+            use_tqdm=False,
+        )
+        self._drain()
+        return [
+            {
+                "tokens": list(output.outputs[0].token_ids),
+                "logprob": output.outputs[0].cumulative_logprob,
+                "cached": output.num_cached_tokens,
+            }
+            for output in outputs
+        ]
+
+    def abort(self, prompt, steps):
+        """Gives up a request after so many steps of the engine."""
+        from vllm import SamplingParams
+
+        engine = self.llm.llm_engine
+        engine.add_request("doomed", {"prompt_token_ids": prompt}, SamplingParams(max_tokens=50, ignore_eos=True))
+        for _ in range(steps):
+            engine.step()
+        engine.abort_request(["doomed"])
+        self._drain()
+
+    def counter(self, name):
+        return sum(metric.value for metric in self.llm.get_metrics() if metric.name == name)
+
+    def blocks_in_use(self):
+        pool = self._scheduler().kv_cache_manager.block_pool
+        return pool.num_gpu_blocks - 1 - pool.get_num_free_blocks()
+
+    def reset(self, **options):
+        return self.llm.reset_prefix_cache(**options)
+
+    def exit(self):
+        if self.llm is not None:
+            self.llm.llm_engine.engine_core.shutdown()
+
+    def _drain(self):
+        while self._scheduler().has_requests():
+            self.llm.llm_engine.step()
+
+    def _scheduler(self):
+        return self.llm.llm_engine.engine_core.engine_core.scheduler
+
+
+def _serve_fork(replies):
+    child = Child()
+    print(json.dumps({"result": None}), file=replies, flush=True)
+    for line in sys.stdin:
+        name, arguments, options = json.loads(line)
+        try:
+            reply = {"result": getattr(child, name)(*arguments, **options)}
+        except Exception:
+            reply = {"error": traceback.format_exc()}
+        print(json.dumps(reply), file=replies, flush=True)
+        if name == "exit":
+            return
+
+
+def _serve():
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    import transformers.modeling_utils  # noqa: F401
+    import vllm.entrypoints.llm
+    import vllm.v1.worker.cpu_worker  # noqa: F401
+
+    # vLLM collects garbage seven times an engine, which would take longer than all else.
+    gc.collect = lambda *_: 0
+    gc.freeze()
+    for line in sys.stdin:
+        if json.loads(line)[0] != "fork":  # the fork has died
+            print(json.dumps({"result": None}), file=replies, flush=True)
+        elif (pid := os.fork()) == 0:
+            _serve_fork(replies)
+            os._exit(0)
+        elif status := os.waitpid(pid, 0)[1]:
+            print(json.dumps({"error": f"the engine died with status {status}"}), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    _serve()
