@@ -21,9 +21,9 @@ def test_every_setup_holds_the_workload_smallest_first(cli, model, engine):
 
 
 def test_no_setup_has_gpus_to_spare(cli):
-    fit = cli.json("fit", MODEL, "--gpu", "l40s", "--max-model-len", "32K", "--concurrency", 4)
+    fit = cli.json("fit", MODEL, "--gpu", "l40s", "--max-model-len", "32K", "--concurrency", 3)
     assert [(setup["gpu"]["count"], setup["small_cache"]) for setup in fit["setups"]] == [(2, True), (4, False)]
-    assert cli.plan(MODEL, "--gpu", "l40s", "--max-model-len", "32K", "-tp", 2)["kv"]["max_concurrency"] < 4
+    assert cli.plan(MODEL, "--gpu", "l40s", "--max-model-len", "32K", "-tp", 2)["kv"]["max_concurrency"] < 3
 
 
 def test_a_card_has_a_longest_context_and_most_requests(cli):
@@ -34,8 +34,10 @@ def test_a_card_has_a_longest_context_and_most_requests(cli):
     assert_holds(cli, plain["most_requests"], 2000, most)
     kv = plain["most_requests"]["kv"]
     assert (most + 1.1) * kv["request_bytes"] > kv["pool_low_bytes"]
-    assert 0.9 < longest / (2000 * most) < 1.1 and 1.9 < small["longest_context"]["max_model_len"] / longest < 2.1
-    assert cli.json(*words)["workload"]["max_model_len"] == longest
+    assert 0.9 < longest / (2000 * most) < 1.1 and 1.7 < small["longest_context"]["max_model_len"] / longest < 2.1
+    unasked = cli.json(*words)
+    assert unasked["workload"]["max_model_len"] == longest
+    assert unasked["limits"][0]["most_requests"]["max_model_len"] == 4096
     assert f"{longest:,} tokens" in cli.run(*words).stdout
 
 

@@ -49,6 +49,9 @@ def test_parts_add_up_and_advice_fits(cli, seed):
 def test_a_larger_gpu_never_fits_less(cli, seed):
     gpu, words = draw(cli, seed)
     sizes = (8, 16, 24, 34, 36, 59, 61, 69, 71, 96, 159, 161, 288)
+    if "sglang" in words:
+        # SGLang takes larger batches on a larger GPU, and may really fail there for it. So the batches are stated.
+        words += ["--chunked-prefill-size", "4096", "--cuda-graph-max-bs", "32"]
     verdicts = [cli.plan("--gpu", gpu, "--gpu-memory", f"{size}GiB", *words)["fits"] for size in sizes]
     assert verdicts == sorted(verdicts)
 

@@ -28,7 +28,7 @@ def test_a_plan_has_the_commands_json_as_attributes(cli):
 def test_lines_lists_and_objects():
     assert servemem.plan(command=f"vllm serve {MODEL} -tp 2", gpu=["4090", "3090"]).devices[1].name == "RTX 3090"
     yarn = {"rope_scaling": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}}
-    assert servemem.plan(MODEL, gpu="h200", hf_overrides=yarn, max_model_len=131072).fits
+    assert servemem.plan(MODEL, gpu="h200", engine_version="0.19.0", hf_overrides=yarn, max_model_len=131072).fits
 
 
 def test_fit():

@@ -5,14 +5,12 @@
 #include "plan/command.h"
 #include "plan/document.h"
 #include "plan/machine.h"
-
 #include "plan/search.h"
 
-enum { MOST_REQUESTS = 1 << 16 };
+enum { MOST_REQUESTS = 1 << 16, USUAL_CONTEXT = 4096 /* at which requests are counted when none is asked for */ };
 
 typedef struct fitter {
     sm_subject subject;
-
     sm_machine machine; /* the named hardware, or else one GPU of each kind in the table */
     bool named;
     uint64_t model_context; /* the longest that the model allows */
@@ -91,7 +89,7 @@ static sm_status add_limits(fitter *f, json_object *limits, const sm_quantizatio
     SM_TRY(sm_trial_maximise(&bench, &setup, &setup.context_tokens, *longest, &f->search.trial, error));
     describe_setup(f, sm_json_add_object(&f->json, item, "longest_context"), &bench, choice->tag, &setup);
 
-    setup.context_tokens = context_asked ? f->search.context_tokens : *longest;
+    setup.context_tokens = context_asked ? f->search.context_tokens : sm_min(*longest, USUAL_CONTEXT);
     SM_TRY(sm_trial_maximise(&bench, &setup, &setup.concurrency, MOST_REQUESTS, &f->search.trial, error));
     if (setup.concurrency)
         describe_setup(f, sm_json_add_object(&f->json, item, "most_requests"), &bench, choice->tag, &setup);
@@ -168,7 +166,6 @@ static sm_status fit(fitter *f, sm_request *request, sm_error *error)
     SM_TRY(read_hardware(f, error));
     SM_TRY(sm_quantizations_open(subject, &search->quantizations, error));
     search->subject = subject;
-
     search->host_bytes = f->machine.hardware.host_bytes;
     SM_TRY(plan_as_given(f, error));
     SM_TRY(f->named ? search_named(f, error) : search_table(f, error));
@@ -187,7 +184,6 @@ sm_status sm_fit(sm_request *request, sm_doc **setups, sm_error *error)
     sm_json_discard(&f->json);
     sm_search_free(&f->search);
     sm_subject_free(&f->subject);
-
     free(f);
     return status;
 }

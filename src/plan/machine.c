@@ -88,8 +88,16 @@ static sm_status read_sizes(const sm_args *options, const char *option, sizes *o
     out->count = 0;
     out->counted = false;
     item found;
+    bool after_bare = false;
     for (const char *list = sm_args_text(options, option); next_item(&list, &found);) {
         uint64_t bytes;
+        bool bare = sm_parse_u64(found.text, &bytes);
+        if (after_bare && !bare && !found.count && !strchr(found.text, '.'))
+            return sm_fail(
+                error, SM_ERROR_USAGE,
+                "%s is ambiguous; write a decimal with a point (79.25GiB), and each size of a list with its unit",
+                option);
+        after_bare = bare && bytes;
         SM_TRY(read_size(option, found.text, &bytes, error));
         if (sm_add(out->count, sm_max(found.count, 1)) > SM_MAX_DEVICES)
             return too_many(option, error);
