@@ -12,9 +12,12 @@ SM_API sm_status sm_explain(int descriptor, const char *name, sm_doc **run, sm_e
 /* Reads files of run records, tables of runs or logs into one array of runs. "-" is standard input. */
 SM_API sm_status sm_runs_read(size_t count, const char *const *paths, sm_doc **runs, sm_error *error);
 
-/* Plans each run and gives the errors. A model is looked for under `models_folder`, which may be NULL, then in the
- * catalog, then wherever sm_model_open looks. A run that cannot be planned is listed, and is no error. */
-SM_API sm_status sm_runs_validate(const sm_doc *runs, const char *models_folder, sm_doc **validation, sm_error *error);
+/* Groups the runs that repeat one set-up, and gives each group's times, memory and the settings that set it apart. */
+SM_API sm_status sm_runs_report(const sm_doc *runs, sm_doc **report, sm_error *error);
+
+/* Plans each run and gives the errors. A run that cannot be planned is listed, and is no error. `options` is NULL, or
+ * names and values in turn up to a NULL name: "models", a folder to look in first, and "gpu", for runs that name none. */
+SM_API sm_status sm_runs_validate(const sm_doc *runs, const char *const *options, sm_doc **validation, sm_error *error);
 
 /* Corrects the request's plans by what the runs in a file that resemble it showed, and says so in their
  * `assumptions`. Call it once, when the request is otherwise complete. */

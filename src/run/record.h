@@ -25,4 +25,10 @@ const char *sm_record_text(const sm_doc *run, const char *path);
  * a switch and its --no- form. */
 void sm_record_add_flag(sm_words *flags, const char *key, const char *value);
 
+/* Appends the start of an engine's launch line, up to and with the model. False for an unknown engine. */
+bool sm_record_add_program(sm_words *line, const char *engine, const char *model);
+
+/* What names a run to people: its id, else its tag, else its model. */
+const char *sm_record_label(const sm_doc *run);
+
 #endif

@@ -124,10 +124,10 @@ static void fix_context(const sm_log_state *state, diagnosis *out, const char *m
 static void fix_llamacpp_layers(const sm_log_state *state, diagnosis *out)
 {
     double layers = sm_log_get_number(state, "n_gpu_layers", sm_log_get_number(state, "model_layers", NAN));
-    advise(out, "automatic_fit",
-           "leave --n-gpu-layers and --ctx-size out, so that --fit chooses what the memory holds");
     if (layers >= 2)
         fix(out, "fewer_layers", "keep half of the layers in host memory", "--n-gpu-layers %.0f", floor(layers / 2));
+    advise(out, "automatic_fit",
+           "leave --n-gpu-layers and --ctx-size out, so that --fit chooses what the memory holds");
 }
 
 static void fix_llamacpp_memory(const sm_log_state *state, diagnosis *out, bool on_host)
@@ -390,15 +390,15 @@ static const struct {
     [SM_CAUSE_NO_CONNECTION] = {"no_connection", .advice = "check the network, HF_ENDPOINT and HF_HUB_OFFLINE, or give a local folder"},
     [SM_CAUSE_OUT_OF_MEMORY] = {"out_of_memory", out_of_memory},
     [SM_CAUSE_HOST_OUT_OF_MEMORY] = {"host_out_of_memory", host_out_of_memory},
-    [SM_CAUSE_SAMPLER_OUT_OF_MEMORY] = {"sampler_out_of_memory", sampler_out_of_memory},
+    [SM_CAUSE_SAMPLER_OUT_OF_MEMORY] = {"warmup_out_of_memory", sampler_out_of_memory},
     [SM_CAUSE_GPU_IN_USE] = {"gpu_in_use", gpu_in_use},
     [SM_CAUSE_GPUS_UNBALANCED] = {"gpu_in_use", .advice = "stop the other processes on these GPUs (nvidia-smi lists them)"},
     [SM_CAUSE_HOST_IN_USE] = {"host_in_use", host_in_use},
     [SM_CAUSE_NO_POOL] = {"no_kv_memory", no_pool},
     [SM_CAUSE_FRACTION_TOO_LOW] = {"no_kv_memory", fraction_too_low},
-    [SM_CAUSE_POOL_TOO_SMALL] = {"kv_pool_too_small", pool_too_small},
-    [SM_CAUSE_POOL_TOKENS_TOO_FEW] = {"kv_pool_too_small", pool_tokens_too_few},
-    [SM_CAUSE_STATE_BLOCKS] = {"state_pool_too_small", state_blocks},
+    [SM_CAUSE_POOL_TOO_SMALL] = {"context_too_long", pool_too_small},
+    [SM_CAUSE_POOL_TOKENS_TOO_FEW] = {"context_too_long", pool_tokens_too_few},
+    [SM_CAUSE_STATE_BLOCKS] = {"too_many_sequences", state_blocks},
     [SM_CAUSE_STATE_POOL] = {"state_pool_too_small", state_pool},
     [SM_CAUSE_CONTEXT_TOO_LONG] = {"context_too_long", context_too_long},
     [SM_CAUSE_BATCH_TOO_SMALL] = {"batch_too_small", batch_too_small},

@@ -192,15 +192,12 @@ static bool has_word(const sm_words *words, const char *word)
 static void add_command(sm_json *run, json_object *advice, const sm_log_state *state, const sm_words *flags,
                         const sm_words *changes)
 {
-    static const char *const programs[] = {"", "vllm serve", "python -m sglang.launch_server --model-path",
-                                           "llama-server --model"};
     sm_words command = {0};
-    if (!changes->count || !state->engine || !*state->model) {
+    const char *engine = sm_record_text(sm_doc_of(run->root), "engine.name");
+    if (!changes->count || !*state->model || !sm_record_add_program(&command, engine, state->model)) {
         sm_json_add_null(run, advice, "command");
         return;
     }
-    run->failed |= sm_words_split(&command, programs[state->engine], NULL) != SM_OK;
-    sm_words_add(&command, state->model);
     bool keeps = true;
     for (size_t i = 0; i < flags->count; i++) {
         if (sm_starts_with(flags->items[i], "--"))

@@ -1,0 +1,174 @@
+/* Run records: JSON objects one a line, side by side, indented, or in an array. */
+#include <math.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "run/read/read.h"
+#include "run/record.h"
+
+enum { MAX_CONTAINERS = 200000, MAX_VALUES = 1500000 };
+
+/* The end of the object that starts at `at`. A record that a kill cut short ends where the next line starts one. */
+static const char *object_end(const char *at)
+{
+    size_t depth = 0;
+    bool quoted = false;
+    for (char last = '{'; *at; at++) {
+        if (*at == '\n' && (quoted || (at[1] == '{' && (depth == 1 || !strchr("[,:", last)))))
+            return at;
+        if (quoted && *at == '\\' && at[1] && at[1] != '\n')
+            at++;
+        else if (*at == '"')
+            quoted = !quoted;
+        else if (!quoted && (*at == '{' || *at == '['))
+            depth++;
+        else if (!quoted && (*at == '}' || *at == ']') && !--depth)
+            return at + 1;
+        last = (char)(strchr(" \t\n", *at) ? last : *at);
+    }
+    return at;
+}
+
+/* The next object that starts a line or follows `at`, with its line. Other lines are titles and remarks. */
+static const char *next_object(const char *at, size_t *line)
+{
+    for (; *at; at++) {
+        at += sm_starts_with(at, "\xEF\xBB\xBF") ? 3 : 0;
+        at += strspn(at, " \t[],");
+        if (*at == '{')
+            return at;
+        at = strchrnul(at, '\n');
+        if (!*at)
+            break;
+        ++*line;
+    }
+    return NULL;
+}
+
+static bool is_record(const char *start, const char *end)
+{
+    static const char *const keys[] = {"\"model\"", "\"memory\"", "\"tag\"", "\"schema\""};
+    for (size_t i = 0; i < SM_COUNT(keys); i++)
+        if (memmem(start, (size_t)(end - start), keys[i], strlen(keys[i])))
+            return true;
+    return false;
+}
+
+/* Lays a record over the keys that every run has. A string where an object belongs is its id or name. */
+static void overlay(sm_json *run, const json_object *record)
+{
+    for (struct lh_entry *entry = json_object_get_object(record)->head; entry; entry = entry->next) {
+        const char *key = lh_entry_k(entry);
+        const json_object *value = lh_entry_v(entry);
+        json_object *ours = sm_json_get(run->root, key);
+        if (sm_word_in(key, "source problem"))
+            continue;
+        if (!json_object_is_type(ours, json_type_object)) {
+            if (!ours || json_object_get_type(ours) == json_object_get_type(value))
+                sm_json_add_shared(run, run->root, key, value);
+        } else if (json_object_is_type(value, json_type_object)) {
+            for (struct lh_entry *inner = json_object_get_object(value)->head; inner; inner = inner->next)
+                sm_json_add_shared(run, ours, lh_entry_k(inner), lh_entry_v(inner));
+        } else if (sm_json_as_string(value) && sm_word_in(key, "model engine gpu")) {
+            sm_json_add_shared(run, ours, strcmp(key, "model") ? "name" : "id", value);
+        }
+    }
+}
+
+/* Harnesses copy a variable's text into their records: "4". */
+static double loose_number(const sm_doc *run, const char *path)
+{
+    double number;
+    return sm_parse_real(sm_record_text(run, path), &number) ? number : sm_record_number(run, path);
+}
+
+/* Fills the keys of a plan from the flat ones of a start-up harness, which are also in our own records. */
+static void fill_from_flat_keys(sm_json *run)
+{
+    static const struct {
+        const char *flat, *path;
+        uint64_t unit;
+    } keys[] = {
+        {"max_model_len", "settings.max_model_len", 1},
+        {"kv_cache_memory_bytes", "settings.kv_cache_memory_bytes", 1},
+        {"rss_mb", "memory.ready_bytes", SM_MIB},
+        {"rss_peak_mb", "memory.peak_bytes", SM_MIB},
+    };
+    const sm_doc *doc = sm_doc_of(run->root);
+    if (!sm_doc_at(doc, "engine.name") && (sm_doc_at(doc, "kvcache_space_gib") || sm_doc_at(doc, "aot_shim"))) {
+        sm_record_set_text(run, "engine.name", "vllm");
+        sm_record_set_text(run, "gpu.name", sm_doc_at(doc, "gpu.name") ? NULL : "none");
+    }
+    bool on_cpu = !strcmp(sm_record_text(doc, "gpu.name"), "none");
+    for (size_t i = 0; i < SM_COUNT(keys); i++)
+        if (!sm_doc_at(doc, keys[i].path) && (keys[i].unit == 1 || on_cpu))
+            sm_record_set_whole(run, keys[i].path, loose_number(doc, keys[i].flat) * (double)keys[i].unit);
+    if (!sm_doc_at(doc, "startup.ready_s"))
+        sm_record_set_real(run, "startup.ready_s", loose_number(doc, "init_s"));
+}
+
+static void normalise(sm_json *run, const json_object *record)
+{
+    const sm_doc *doc = sm_doc_of(run->root);
+    overlay(run, record);
+    fill_from_flat_keys(run);
+    if (!sm_json_get(record, "outcome")) {
+        bool is_refused = sm_doc_at(doc, "fits") ? !sm_doc_bool(doc, "fits") : sm_doc_at(doc, "refusal") != NULL;
+        sm_record_set_outcome(run, is_refused ? "refused" : "started");
+    }
+    if (sm_record_number(doc, "schema") > 1)
+        sm_run_set_problem(run, "the record has schema %.0f, which needs a newer servemem",
+                           sm_record_number(doc, "schema"));
+}
+
+static sm_status add_record(const char *start, const char *end, size_t line, sm_json *runs, sm_error *error)
+{
+    json_object *record;
+    sm_error fault;
+    sm_status status = sm_json_parse(start, (size_t)(end - start), "the record", &record, &fault);
+    if (status == SM_ERROR_MEMORY)
+        return sm_fail_memory(error);
+    sm_json run = sm_record_begin();
+    if (status != SM_OK)
+        sm_run_set_problem(&run, "%s", end[-1] == '}' ? fault.message : "the record is cut short");
+    else if (!is_record(start, end))
+        sm_run_set_problem(&run, "the object has none of a run's keys");
+    else if (!run.failed)
+        normalise(&run, record);
+    json_object_put(record);
+    return sm_runs_add(runs, &run, line, error);
+}
+
+static sm_status check_size(const char *text, sm_error *error)
+{
+    size_t containers = 0;
+    size_t values = 0;
+    for (; *text; text++) {
+        containers += *text == '{' || *text == '[';
+        values += *text == ',';
+    }
+    /* The two share one budget of memory. */
+    if ((double)containers / MAX_CONTAINERS + (double)values / MAX_VALUES > 1)
+        return sm_fail(error, SM_ERROR_INPUT, "over the limit of %d JSON values or %d objects and arrays; split the file",
+                       MAX_VALUES, MAX_CONTAINERS);
+    return SM_OK;
+}
+
+sm_status sm_runs_from_records(const char *text, sm_json *runs, sm_error *error)
+{
+    size_t line = 1;
+    const char *start = next_object(text, &line);
+    if (!start || !is_record(start, object_end(start)))
+        return SM_OK;
+    SM_TRY(check_size(start, error));
+    while (start) {
+        const char *end = object_end(start);
+        SM_TRY(add_record(start, end, line, runs, error));
+        for (; start < end; start++)
+            line += *start == '\n';
+        start = next_object(end, &line);
+    }
+    return SM_OK;
+}
