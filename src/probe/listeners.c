@@ -144,3 +144,21 @@ bool sm_listeners_belong_to(const sm_listeners *listeners, const sm_sampler *sam
     }
     return listeners->count > 0 && search.unclaimed.count == 0;
 }
+
+/* A row is "0000000000000000: 00000002 00000000 00010000 0001 01 12345 /path"; that flag marks a listener. */
+bool sm_socket_belongs_to(const char *path, const sm_sampler *sampler)
+{
+    sm_listeners listeners = {0};
+    FILE *table = access(path, F_OK) == 0 ? fopen("/proc/net/unix", "re") : NULL;
+    if (!table)
+        return false;
+    char row[512];
+    while (fgets(row, sizeof row, table) && listeners.count < SM_MAX_LISTENERS) {
+        char inode[21];
+        char bound[128];
+        if (sscanf(row, "%*s %*s %*s 00010000 %*s %*s %20s %127[^\n]", inode, bound) == 2 && strcmp(bound, path) == 0)
+            listeners.inodes[listeners.count++] = strtoull(inode, NULL, 10);
+    }
+    (void)fclose(table);
+    return sm_listeners_belong_to(&listeners, sampler);
+}

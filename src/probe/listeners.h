@@ -1,4 +1,4 @@
-/* Who listens on a TCP port, found without connecting to it. */
+/* Who listens on a TCP port or a Unix socket, found without connecting to it. */
 #ifndef SM_PROBE_LISTENERS_H
 #define SM_PROBE_LISTENERS_H
 
@@ -24,5 +24,8 @@ void sm_listeners_find_in_proc(uint16_t port, sm_listeners *listeners);
 
 /* Whether there is a listener, and the sampled processes hold every one. */
 bool sm_listeners_belong_to(const sm_listeners *listeners, const sm_sampler *sampler);
+
+/* Whether the sampled processes hold a Unix socket that listens at `path`, spelled as they spelled it. */
+bool sm_socket_belongs_to(const char *path, const sm_sampler *sampler);
 
 #endif

@@ -127,10 +127,12 @@ void sm_tree_stop(sm_tree *tree, int grace_ms)
 
 void sm_tree_close(sm_tree *tree)
 {
+    if (tree->keeper == 0)
+        return;
     sm_tree_stop(tree, 0);
     receive(tree, 0);
     close_once(&tree->output);
     while (tree->keeper > 0 && waitpid(tree->keeper, NULL, 0) < 0 && errno == EINTR)
         ;
-    tree->keeper = -1;
+    tree->keeper = 0;
 }

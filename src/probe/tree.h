@@ -32,7 +32,7 @@ size_t sm_tree_read(sm_tree *tree, char *bytes, size_t size);
  */
 void sm_tree_stop(sm_tree *tree, int grace_ms);
 
-/* Kills what is left and waits for its end. */
+/* Kills what is left and waits for its end. A tree that is {0} may be closed too. */
 void sm_tree_close(sm_tree *tree);
 
 #endif

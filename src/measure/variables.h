@@ -1,0 +1,19 @@
+/* Lists of NAME=value words: an environment, or the variables that lead a command. */
+#ifndef SM_MEASURE_VARIABLES_H
+#define SM_MEASURE_VARIABLES_H
+
+#include "base/words.h"
+
+/* The length of NAME in NAME=value; 0 for any other word. */
+size_t sm_variables_name_size(const char *word);
+
+/* NULL when it is not set. */
+const char *sm_variables_get(const sm_words *variables, const char *name);
+
+/* Sets the variable that `word` names to its value there. */
+void sm_variables_put(sm_words *variables, const char *word);
+
+/* A NULL value unsets it. */
+void sm_variables_set(sm_words *variables, const char *name, const char *value);
+
+#endif
