@@ -7,6 +7,7 @@
 
 #include "base/arith.h"
 #include "base/text.h"
+#include "model/check.h"
 #include "model/gguf_layers.h"
 
 bool sm_gguf_is_projector(const sm_gguf_contents *contents)
@@ -203,6 +204,8 @@ sm_status sm_gguf_describe(sm_gguf_contents *parts, size_t part_count, sm_gguf_c
             status = model->id && (model->revision || !revision) ? describe(model, error) : sm_fail_memory(error);
         if (status != SM_OK && status != SM_ERROR_MEMORY)
             sm_error_prefix(error, "%s", model->gguf.file);
+        if (status == SM_OK)
+            status = sm_model_check(model, model->gguf.file, error);
     }
     for (size_t i = 0; i < part_count; i++)
         sm_gguf_contents_clear(&parts[i]);

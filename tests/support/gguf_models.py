@@ -206,13 +206,13 @@ def recipe(*architectures: str):
     return register
 
 
-@recipe("llama", "mistral3", "smollm3", "granite", "qwen2", "qwen2vl", "qwen3", "qwen3vl", "gemma")
+@recipe("llama", "mistral3", "smollm3", "granite", "granitemoe", "qwen2", "qwen2vl", "qwen3", "qwen3vl", "gemma")
 def _dense(m: Model, experts: bool = False) -> None:
     if m.arch.endswith("vl"):
         m.set("rope", dimension_sections=[m.head // 4, m.head // 8, m.head // 8, 0])
     if m.arch == "qwen3vl":
         m.set(n_deepstack_layers=3)
-    if m.arch == "granite":
+    if m.arch.startswith("granite"):
         m.set(logit_scale=8.0, residual_scale=0.2, embedding_scale=12.0)
         m.set("attention", scale=0.01)
     if m.arch == "gemma":
@@ -220,7 +220,7 @@ def _dense(m: Model, experts: bool = False) -> None:
     for i in range(m.layers):
         m.norms(i, "attn_norm", "ffn_norm")
         m.attention(i, bias=m.arch.startswith("qwen2"), head_norms=m.arch.startswith("qwen3"))
-        if experts:
+        if experts or m.arch == "granitemoe":
             m.experts(i, m.mlp, count=8, used=2)
         else:
             m.dense(i)
@@ -340,14 +340,14 @@ def _gpt_oss(m: Model) -> None:
 
 
 @recipe("deepseek2")
-def _deepseek(m: Model, latent_cache: bool = True) -> None:
+def _deepseek(m: Model, whole_heads: bool = False) -> None:
     e, heads = m.width, m.heads
     m.set(leading_dense_block_count=1, expert_shared_count=1, expert_gating_func=2)
     m.set(expert_weights_norm=True, expert_weights_scale=2.5)
     m.set(expert_group_count=4, expert_group_used_count=2)
     m.set("rope", dimension_count=64)
     m.set("attention", q_lora_rank=768, kv_lora_rank=512)
-    if latent_cache:
+    if not whole_heads:
         m.set("attention", head_count_kv=1, key_length=576, value_length=512)
         m.set("attention", key_length_mla=192, value_length_mla=128)
     else:
@@ -356,7 +356,7 @@ def _deepseek(m: Model, latent_cache: bool = True) -> None:
         m.norms(i, "attn_norm", "ffn_norm")
         m.add(i, attn_q_a=(e, 768), attn_q_a_norm=768, attn_q_b=(768, heads * 192))
         m.add(i, attn_kv_a_mqa=(e, 576), attn_kv_a_norm=512, attn_output=(heads * 128, e))
-        if latent_cache:
+        if not whole_heads:
             m.add(i, attn_k_b=(128, 512, heads), attn_v_b=(512, 128, heads))
         else:
             m.add(i, attn_kv_b=(512, heads * 256))
@@ -451,7 +451,8 @@ def _bert(m: Model) -> None:
 @recipe("mamba", "mamba2")
 def _mamba(m: Model) -> None:
     m.set(feed_forward_length=0)
-    m.set("attention", head_count=0, head_count_kv=0)
+    # b9222 takes Mamba 2's heads from the attention's key.
+    m.set("attention", head_count=m.width // 32 * (m.arch == "mamba2"), head_count_kv=0)
     for i in range(m.layers):
         m.norms(i, "attn_norm")
         getattr(m, m.arch)(i)
