@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/arith.h"
+#include "base/text.h"
 #include "measure/variables.h"
 
 /* The engines' roots (vLLM 0.33, envs.py; SGLang 0.5.23, srt/environ.py), and the caches that can lie outside them. */
@@ -36,6 +37,16 @@ sm_status sm_cold_create(sm_buf *folder, sm_words *environment, sm_error *error)
         sm_words_addf(environment, "%s=%s%s", caches[i][0], folder->data, caches[i][1]);
     }
     return SM_OK;
+}
+
+const char *sm_cold_find_overridden(const sm_buf *folder, const sm_words *environment)
+{
+    for (size_t i = 0; i < SM_COUNT(caches); i++) {
+        const char *value = sm_variables_get(environment, caches[i][0]);
+        if (!value || !sm_starts_with(value, folder->data))
+            return caches[i][0];
+    }
+    return NULL;
 }
 
 static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place)

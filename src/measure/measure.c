@@ -255,6 +255,18 @@ static void add_labels(const sm_measure *measure, const sm_attempt *attempt, sm_
     sm_buf_free(&tag);
 }
 
+/* A script between here and the server can name a cache of its own. */
+static void check_cold(const sm_attempt *attempt, const sm_buf *cold_folder, sm_json *run)
+{
+    const char *variable =
+        cold_folder->data ? sm_cold_find_overridden(cold_folder, &attempt->server.environment) : NULL;
+    if (!variable)
+        return;
+    sm_measure_warn(run, "not_cold", "%s sets %s itself, so this start may have found a compile cache",
+                    attempt->command.items[0], variable);
+    sm_json_add_bool(run, run->root, "cold", false);
+}
+
 static void scrub(const sm_attempt *attempt, sm_json *run)
 {
     sm_scrubber scrubber = {.home = getenv("HOME")};
@@ -282,9 +294,10 @@ static sm_status make_run(const sm_measure *measure, sm_doc **run, sm_error *err
         sm_json record;
         sm_measure_record(attempt, &record);
         add_labels(measure, attempt, &record);
+        check_cold(attempt, &cold_folder, &record);
         sm_measure_add_plan(attempt, &record);
         scrub(attempt, &record);
-        sm_measure_note_recompile(&record, measure->cold);
+        sm_measure_note_recompile(&record);
         status = sm_json_finish(&record, run, error);
     }
     sm_attempt_free(attempt);

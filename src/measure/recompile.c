@@ -206,14 +206,14 @@ static void consult_history(sm_json *run, const json_object *start, bool compile
     sm_buf_free(&path);
 }
 
-void sm_measure_note_recompile(sm_json *run, bool is_cold)
+void sm_measure_note_recompile(sm_json *run)
 {
     const sm_doc *doc = sm_doc_of(run->root);
     json_object *startup = sm_json_get(run->root, "startup");
     const char *compile = sm_doc_string(doc, "startup.compile");
     sm_json_add_bool(run, startup, "recompiled", false);
     sm_json_add_array(run, startup, "changed");
-    if (!compile || is_cold)
+    if (!compile || sm_doc_bool(doc, "cold"))
         return;
     sm_json start = sm_json_begin();
     sm_json_add_string(&start, start.root, "cache_root", sm_record_text(doc, "cache_root"));

@@ -248,6 +248,14 @@ static void add_device(const sm_attempt *attempt, size_t index, size_t rank, sm_
     add_readings(attempt, (int)index, run, device);
 }
 
+static void describe_gpu(const sm_attempt *attempt, size_t index, sm_json *run)
+{
+    const sm_nvml_gpu *gpu = sm_nvml_gpu_at(attempt->watch.nvml, index);
+    sm_record_set_text(run, "gpu.name", gpu->name);
+    sm_record_set_whole(run, "gpu.total_bytes", (double)gpu->total_bytes);
+    sm_record_set_whole(run, "gpu.used_before_bytes", (double)gpu->used_bytes);
+}
+
 /* Describes the GPUs that the command filled, and returns the fullest, or -1. */
 static int add_gpus(const sm_attempt *attempt, sm_json *run)
 {
@@ -263,11 +271,8 @@ static int add_gpus(const sm_attempt *attempt, sm_json *run)
             fullest = (int)i;
     }
     if (fullest >= 0) {
-        const sm_nvml_gpu *gpu = sm_nvml_gpu_at(watch->nvml, (size_t)fullest);
-        sm_record_set_text(run, "gpu.name", gpu->name);
+        describe_gpu(attempt, (size_t)fullest, run);
         sm_record_set_whole(run, "gpu.count", (double)used);
-        sm_record_set_whole(run, "gpu.total_bytes", (double)gpu->total_bytes);
-        sm_record_set_whole(run, "gpu.used_before_bytes", (double)gpu->used_bytes);
     }
     return fullest;
 }
@@ -285,6 +290,8 @@ static int find_place(const sm_attempt *attempt, sm_json *run)
         sm_record_set_whole(run, "gpu.count", 0);
         return ON_HOST;
     }
+    if (failed_early && attempt->watch.nvml && !sm_doc_at(view(run), "gpu.name"))
+        describe_gpu(attempt, 0, run); /* the one that it would have filled */
     if (attempt->ready.taken && !attempt->watch.gpus_failed)
         sm_measure_warn(run, "gpu_not_read",
                         "device memory was not measured: NVML shows no GPU that the server filled");

@@ -11,8 +11,8 @@ void sm_measure_record(sm_attempt *attempt, sm_json *run);
 void sm_measure_add_plan(const sm_attempt *attempt, sm_json *run);
 
 /* For a start that compiled its model, says why, from the earlier starts with the same compile cache. Remembers this
- * one, so `run` must be scrubbed. `is_cold` says that the cache was made for this start. */
-void sm_measure_note_recompile(sm_json *run, bool is_cold);
+ * one, so `run` must be scrubbed. */
+void sm_measure_note_recompile(sm_json *run);
 
 /* Appends to the run's `warnings`. */
 void sm_measure_warn(sm_json *run, const char *code, const char *format, ...) SM_PRINTF(3, 4);

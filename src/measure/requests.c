@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/text.h"
 #include "measure/attempt.h"
 #include "measure/media.h"
 
@@ -24,6 +25,20 @@ static sm_status fetch(sm_attempt *attempt, const char *address, const char *pat
     return out->failed ? sm_fail_memory(error) : SM_OK;
 }
 
+/* "b9222-3c585b3". A build made outside llama.cpp's own checkout, as conda-forge's is, has the number 0 or 1. */
+static sm_status ask_llamacpp_build(sm_attempt *attempt, sm_error *error)
+{
+    sm_buf build = {0};
+    sm_status status = fetch(attempt, "/props", "build_info", &build, error);
+    const char *text = sm_buf_text(&build);
+    if (sm_starts_with(text, "b0-") || sm_starts_with(text, "b1-"))
+        sm_buf_printf(&attempt->engine_version, "commit %s", text + strlen("b1-"));
+    else if (*text)
+        sm_buf_append(&attempt->engine_version, text, strcspn(text, "-"));
+    sm_buf_free(&build);
+    return attempt->engine_version.failed ? sm_fail_memory(error) : status;
+}
+
 static sm_status ask_identity(sm_attempt *attempt, sm_error *error)
 {
     SM_TRY(fetch(attempt, "/v1/models", "data.0.id", &attempt->served_model, error));
@@ -39,9 +54,13 @@ static sm_status ask_identity(sm_attempt *attempt, sm_error *error)
     if (attempt->engine_name.failed)
         return sm_fail_memory(error);
     if (strcmp(engine->name, "llama.cpp") == 0)
-        return SM_OK; /* its log has all that it knows */
-    const char *address = strcmp(engine->name, "vllm") == 0 ? "/version" : "/get_server_info";
-    return fetch(attempt, address, "version", &attempt->engine_version, error);
+        return ask_llamacpp_build(attempt, error);
+    if (strcmp(engine->name, "vllm") == 0)
+        return fetch(attempt, "/version", "version", &attempt->engine_version, error);
+    SM_TRY(fetch(attempt, "/server_info", "version", &attempt->engine_version, error));
+    if (attempt->engine_version.size > 0)
+        return SM_OK;
+    return fetch(attempt, "/get_server_info", "version", &attempt->engine_version, error); /* its older name */
 }
 
 static sm_json begin_request(const sm_attempt *attempt, bool generates)

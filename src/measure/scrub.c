@@ -118,18 +118,17 @@ static size_t hide_home(const sm_scrubber *scrubber, const char *at, sm_buf *out
 }
 
 /* The user and password of an address, and its query, which may hold a signature. */
-static size_t hide_address(const char *text, const char *at, sm_buf *out)
+static size_t hide_address(bool in_address, const char *at, sm_buf *out)
 {
-    size_t end = strcspn(at, VALUE_ENDS);
     const char *sign = sm_starts_with(at, "://") ? memrchr(at, '@', 3 + strcspn(at + 3, "/" VALUE_ENDS)) : NULL;
     if (sign) {
         sm_buf_puts(out, "://" HIDDEN);
         return (size_t)(sign - at);
     }
-    if (*at != '?' || end < 2 || !memmem(text, (size_t)(at - text), "://", 3))
+    if (*at != '?' || !in_address || !at[1] || strchr(VALUE_ENDS, at[1]))
         return 0;
     sm_buf_puts(out, "?" HIDDEN);
-    return end;
+    return strcspn(at, VALUE_ENDS);
 }
 
 static size_t quoted_length(const char *value, char quote)
@@ -173,6 +172,7 @@ static size_t hide_named(const char *at, sm_buf *out)
 
 void sm_scrub_text(const sm_scrubber *scrubber, const char *text, sm_buf *out)
 {
+    const char *address = strstr(text, "://");
     sm_buf_puts(out, "");
     for (const char *at = text; *at;) {
         bool starts_word = at == text || !is_name_byte(at[-1]);
@@ -180,7 +180,7 @@ void sm_scrub_text(const sm_scrubber *scrubber, const char *text, sm_buf *out)
         if (!taken && *at == '/' && starts_word)
             taken = hide_home(scrubber, at, out);
         if (!taken && (*at == ':' || *at == '?'))
-            taken = hide_address(text, at, out);
+            taken = hide_address(address && address < at, at, out);
         if (!taken && starts_word)
             taken = hide_named(at, out);
         if (!taken)

@@ -147,8 +147,10 @@ static sm_status add_hardware(const sm_replanner *replanner, const sm_doc *run, 
         sm_words_addf(words, "--gpu=%" PRIu64 "x%s", count, name);
     else
         add_option(words, "--gpu", name);
-    if (total_bytes && !on_cpu)
-        sm_words_addf(words, "--gpu-memory=%" PRIu64, total_bytes);
+    if (total_bytes)
+        sm_words_addf(words, "%s=%" PRIu64, on_cpu ? "--host-memory" : "--gpu-memory", total_bytes);
+    if (!on_cpu && sm_doc_u64(run, "gpu.used_before_bytes") >= SM_MIB)
+        sm_words_addf(words, "--gpu-used=%" PRIu64, sm_doc_u64(run, "gpu.used_before_bytes"));
     return SM_OK;
 }
 
@@ -243,7 +245,8 @@ static sm_status plan_run(const sm_replanner *replanner, const sm_doc *run, cons
                           sm_doc **plan, sm_error *error)
 {
     sm_words words = {0};
-    add_option(&words, "--engine-version", sm_record_text(run, "engine.version"));
+    if (!sm_starts_with(sm_record_text(run, "engine.version"), "commit ")) /* a build that knows no number */
+        add_option(&words, "--engine-version", sm_record_text(run, "engine.version"));
     sm_status status = add_hardware(replanner, run, &words, error);
     sm_words_add(&words, "--");
     if (by_command)
@@ -254,6 +257,11 @@ static sm_status plan_run(const sm_replanner *replanner, const sm_doc *run, cons
         status = plan_words(&words, model, plan, error);
     sm_words_free(&words);
     return status;
+}
+
+sm_status sm_replan_command(const sm_doc *run, sm_doc **plan, sm_error *error)
+{
+    return plan_run(&(sm_replanner){0}, run, NULL, true, plan, error);
 }
 
 sm_status sm_replan(sm_replanner *replanner, const sm_doc *run, const sm_model *model, sm_doc **plan, sm_error *error)

@@ -19,4 +19,7 @@ typedef struct sm_replanner {
 sm_status sm_replan(sm_replanner *replanner, const sm_doc *run, const sm_model *model, sm_doc **plan, sm_error *error);
 void sm_replanner_free(sm_replanner *replanner);
 
+/* Plans the run's `command` as it stands, with the model that it names. */
+sm_status sm_replan_command(const sm_doc *run, sm_doc **plan, sm_error *error);
+
 #endif
