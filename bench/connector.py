@@ -3,9 +3,9 @@ with vLLM's example disk connector, and with servemem's.
 
     scripts/with-vllm.sh python bench/connector.py --output build/connector-benchmark.json
 
-Each prefix is asked for twice, with different endings. The servers take turns, in an order that rotates, so that a
-change in the machine's load falls on all alike. Before the second request the connectors' files are written out and
-dropped from the page cache. Exits with 1 if a target is missed.
+Each prefix is asked for twice, with different endings. Two servers run at a time: servemem's, and each other in turn.
+The two answer each request one after the other, so that a change in the machine's speed falls on both alike. Before
+each request the connectors' files are written out and dropped from the page cache. Exits with 1 if a target is missed.
 """
 
 from __future__ import annotations
@@ -34,7 +34,8 @@ LEAST_SHARE_OF_SAVING = 0.90
 MOST_MISS_COST = 0.03
 # Enough for a background save to overlap the request that caused it, and so be paid for.
 OUTPUT_TOKENS = 8
-PAUSE_S = 0.1
+# For a save that outlasts its request to reach the disk, so that it is dropped from the page cache too.
+PAUSE_S = 0.2
 
 Pair = dict[str, Any]
 
@@ -46,10 +47,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--layers", type=int, default=4, help="so many layers of it, with dummy weights; 0: as it is")
     parser.add_argument("--dtype", default="float32", help="AVX2 has no fast bfloat16")
     parser.add_argument("--block-size", type=int, default=32)
-    parser.add_argument("--kv-cache-memory-bytes", type=int, default=512 << 20, help="for each of the four servers")
+    parser.add_argument("--kv-cache-memory-bytes", type=int, default=512 << 20, help="for each server")
     parser.add_argument("--prefixes", type=int, default=8)
     parser.add_argument("--prefix-tokens", type=int, default=1500)
     parser.add_argument("--prompt-tokens", type=int, default=2815)
+    parser.add_argument("--logs", type=Path, help="a folder in which to keep the servers' logs")
     parser.add_argument("flags", nargs="*", help="after --, more flags for every server")
     options = parser.parse_args()
     if options.model is None or options.prefixes < 2 or not 0 < options.prefix_tokens <= options.prompt_tokens:
@@ -94,22 +96,43 @@ def drop_from_page_cache(folder: Path) -> None:
             os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def run(options: argparse.Namespace, servers: dict[str, Any], folder: Path) -> dict[str, list[Pair]]:
+def duel(options: argparse.Namespace, servers: dict[str, Any], folder: Path, salt: str) -> dict[str, list[Pair]]:
+    """The workload on two servers. The salt keeps servemem's from finding the blocks of an earlier duel."""
     pairs: dict[str, list[Pair]] = {arm: [] for arm in servers}
-    arms = list(servers)
     for prefix in range(options.prefixes):
-        order = arms[prefix % len(arms) :] + arms[: prefix % len(arms)]
-        answers: dict[str, list[Any]] = {arm: [] for arm in arms}
+        order = list(servers)[:: -1 if prefix % 2 else 1]
+        answers: dict[str, list[Any]] = {arm: [] for arm in order}
         for prompt in prompts(options, prefix):
             for arm in order:
-                drop_from_page_cache(folder / arm)
                 time.sleep(PAUSE_S)
-                answers[arm].append(servers[arm].complete(prompt, OUTPUT_TOKENS))
+                drop_from_page_cache(folder)
+                answers[arm].append(servers[arm].complete(prompt, OUTPUT_TOKENS, cache_salt=salt))
         for arm, (first, second) in answers.items():
             pair = {"prefix": prefix, "store_seconds": first["seconds"], "hit_seconds": second["seconds"]}
             pairs[arm].append(pair | {"prompt_tokens": options.prompt_tokens, "cached_tokens": second["cached"]})
-        print(f"prefix {prefix + 1} of {options.prefixes}", file=sys.stderr)
+        print(f"{' and '.join(servers)}: prefix {prefix + 1} of {options.prefixes}", file=sys.stderr)
     return pairs
+
+
+def run(options: argparse.Namespace, folder: Path) -> dict[str, dict[str, Any]]:
+    """Each arm's results, and its times as multiples of servemem's in the same duel."""
+    flags = arm_flags(options, folder / "caches")
+    # The worker shares the scheduler's process, as on one GPU. On its own it would spin while the other server works.
+    env = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", **os.environ}
+
+    def start(arm: str) -> Any:
+        return Server(options.model, flags[arm], env, (options.logs or folder) / f"{arm}.log")
+
+    arms: dict[str, dict[str, Any]] = {}
+    with start("servemem") as ours:
+        for arm in ("none", "memory", "example"):
+            with start(arm) as other:
+                pairs = duel(options, {arm: other.wait(), "servemem": ours.wait()}, folder / "caches", arm)
+            for name in pairs:
+                arms.setdefault(name, summary(pairs[name], folder / "caches" / name))
+                arms[name]["overServemem"] = over_servemem(pairs[name], pairs["servemem"])
+            arms[arm]["servememPairs"] = pairs["servemem"]
+    return {arm: arms[arm] | compare(arms, arm) for arm in flags}
 
 
 def summary(pairs: list[Pair], folder: Path) -> dict[str, Any]:
@@ -126,16 +149,22 @@ def summary(pairs: list[Pair], folder: Path) -> dict[str, Any]:
     }
 
 
-def compare(pairs: dict[str, list[Pair]], arm: str) -> dict[str, float]:
-    """Medians of ratios within a prefix, whose requests are close in time."""
+def over_servemem(theirs: list[Pair], ours: list[Pair]) -> dict[str, float]:
+    """Medians of the ratios between neighbouring requests."""
+    return {
+        kind: median(a[f"{kind}_seconds"] / b[f"{kind}_seconds"] for a, b in zip(theirs[1:], ours[1:]))
+        for kind in ("store", "hit")
+    }
 
-    def ratio(name: str, key: str) -> float:
-        return float(median(ours[key] / none[key] for ours, none in zip(pairs[name][1:], pairs["none"][1:])))
+
+def compare(arms: dict[str, dict[str, Any]], arm: str) -> dict[str, float]:
+    def over_none(name: str, kind: str) -> float:
+        return float(arms[name]["overServemem"][kind] / arms["none"]["overServemem"][kind])
 
     return {
-        "missCost": ratio(arm, "store_seconds") - 1,
-        "hitTimeRatio": ratio(arm, "hit_seconds"),
-        "shareOfMemorySaving": (1 - ratio(arm, "hit_seconds")) / (1 - ratio("memory", "hit_seconds")),
+        "missCost": over_none(arm, "store") - 1,
+        "hitTimeRatio": over_none(arm, "hit"),
+        "shareOfMemorySaving": (1 - over_none(arm, "hit")) / (1 - over_none("memory", "hit")),
     }
 
 
@@ -150,10 +179,9 @@ def hardware() -> dict[str, Any]:
     return {"gpu": torch.cuda.get_device_name(), "memoryMiB": total >> 20, "usedMiB": (total - free) >> 20} | host
 
 
-def document(options: argparse.Namespace, pairs: dict[str, list[Pair]], folder: Path) -> dict[str, Any]:
+def document(options: argparse.Namespace, arms: dict[str, dict[str, Any]]) -> dict[str, Any]:
     from transformers import AutoConfig
 
-    arms = {arm: summary(pairs[arm], folder / arm) | compare(pairs, arm) for arm in pairs}
     name = Path(options.model) / ".id"
     return {
         "format": 1,
@@ -165,7 +193,7 @@ def document(options: argparse.Namespace, pairs: dict[str, list[Pair]], folder: 
         "connector": {
             "class": "ServememConnector",
             "prefixTokens": options.prefix_tokens,
-            "alignedPrefixTokens": max(pair["cached_tokens"] for pair in pairs["servemem"]),
+            "alignedPrefixTokens": max(pair["cached_tokens"] for pair in arms["servemem"]["pairs"]),
             "nativePrefixCaching": False,
             "layers": options.layers or AutoConfig.from_pretrained(options.model).get_text_config().num_hidden_layers,
             "dtype": options.dtype,
@@ -206,17 +234,11 @@ def report(arms: dict[str, Any], prefixes: int) -> bool:
 
 def main() -> int:
     options = parse_arguments()
-    options.output.parent.mkdir(parents=True, exist_ok=True)
+    for needed in filter(None, (options.output.parent, options.logs)):
+        needed.mkdir(parents=True, exist_ok=True)
     # Beside the output, since the system's temporary folder may be in RAM.
-    with tempfile.TemporaryDirectory(dir=options.output.parent) as name, contextlib.ExitStack() as running:
-        folder = Path(name).resolve()
-        servers = {
-            arm: running.enter_context(Server(options.model, flags, os.environ, folder / f"{arm}.log"))
-            for arm, flags in arm_flags(options, folder).items()
-        }
-        for server in servers.values():
-            server.wait()
-        result = document(options, run(options, servers, folder), folder)
+    with tempfile.TemporaryDirectory(dir=options.output.parent) as folder:
+        result = document(options, run(options, Path(folder).resolve()))
     options.output.write_text(json.dumps(result, indent=2) + "\n")
     return 0 if report(result["arms"], options.prefixes) else 1
 

@@ -243,6 +243,12 @@ def test_weights_written_while_the_engine_starts_serve_one_run(tmp_path, monkeyp
     assert engine_key(config) != engine_key(config)
 
 
+def test_an_engine_that_receives_weights_from_a_trainer_shares_no_block(tmp_path):
+    config = engine_config(checkpoint(tmp_path / "model"))
+    config.weight_transfer_config = Record(backend="nccl")
+    assert engine_key(config) != engine_key(config)
+
+
 def test_a_process_knows_when_it_started(root):
     before = time.time_ns()
     program = "from servemem.connector import weights; print(weights.process_start_ns())"

@@ -33,6 +33,8 @@ def driver(vllm_python, vllm_env, build, tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")
     # vLLM inspects each architecture in a subprocess, once for a cache root.
     env = vllm_env | {"VLLM_CACHE_ROOT": str(build / "vllm-cache"), "XDG_CACHE_HOME": str(folder)}
+    # Even in eager mode it compiles a few functions, for seconds each.
+    env["TORCHDYNAMO_DISABLE"] = "1"
     driver = Driver(vllm_python, env, folder / "vllm.log")
     yield driver
     driver.close()
@@ -40,12 +42,7 @@ def driver(vllm_python, vllm_env, build, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def write(driver):
-    def run(function, *arguments):
-        with driver.fork():
-            driver.call("run", "tiny_models", function, *arguments)
-        return arguments[0]
-
-    return run
+    return driver.write
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +60,8 @@ def engine(driver, llama, folder):
     """Starts an engine on the test's store. `faults` are calls into support.connector_faults."""
 
     def start(model=llama, *, faults=(), store=None, **arguments):
-        config = transfer_config(**({"path": str(folder)} if store is None else store))
+        # No deadline may pass because the machine is busy.
+        config = transfer_config(**{"timeout": 120} | ({"path": str(folder)} if store is None else store))
         before = [("connector_faults", *fault) for fault in faults]
         return driver.engine(model, before, **{"kv_transfer_config": config} | arguments)
 
@@ -99,6 +97,7 @@ def test_any_length_hits_and_generated_tokens_are_kept(engine, reference):
         assert vllm.call("counter", "vllm:servemem_hit_tokens") == 416
         assert vllm.call("counter", "vllm:servemem_miss_tokens") == sum(map(len, prompts)) - 416
         assert vllm.call("counter", "vllm:servemem_loaded_bytes") == 13 * LLAMA_BLOCK_BYTES
+        assert vllm.call("counter", "vllm:prompt_tokens_cached_by_source", source="disk") == 416
 
 
 def test_the_store_goes_on_where_vllms_own_cache_ends(engine, stored):
@@ -137,6 +136,16 @@ def test_a_block_damaged_after_lookup_is_recomputed_and_replaced(engine, folder,
         assert vllm.call("counter", "vllm:servemem_failed_loads") == 1
 
 
+def test_files_deleted_after_lookup_are_recomputed_and_replaced(engine, folder, stored):
+    """LMCache/LMCache#1981."""
+    with engine(faults=[("delete_before_first_load", folder)], enable_prefix_caching=False) as vllm:
+        answers = vllm.generate([prompt(0)])
+        assert (cached(answers), same(answers, stored)) == ([0], True)
+    with engine() as vllm:
+        answers = vllm.generate([prompt(0)])
+        assert (cached(answers), same(answers, stored)) == ([192], True)
+
+
 def test_a_store_that_never_delivers_cannot_hold_a_request(engine, stored):
     """vllm-project/vllm#49176."""
     with engine(faults=[("fail_every_load",)]) as vllm:
@@ -159,7 +168,7 @@ def test_late_saves_under_preemption_store_their_own_blocks(engine, folder, refe
     """vllm-project/vllm#52360. Without the protection the same steps must go wrong, or they prove nothing."""
     prompts = [prompt(n) for n in range(4)]
     faults = [("delay_saves", 0.5)] + ([] if protected else [("hold_no_blocks",)])
-    store = {"role": "kv_producer", "path": str(folder), "timeout": 60}
+    store = {"role": "kv_producer", "path": str(folder)}
     tight = {"num_gpu_blocks_override": 17, "max_model_len": 320, "enable_prefix_caching": False}
     with engine(faults=faults, store=store, **tight) as vllm:
         assert same(vllm.generate(prompts, max_tokens=100), reference[100][:4])
@@ -181,6 +190,7 @@ def test_a_preempted_request_resumes_from_the_store(engine, reference):
 NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 2}
 MODES = {
     "scheduling ahead": {"faults": [("schedule_ahead",)]},
+    "no call to save": {"faults": [("never_tell_to_save",)]},
     "small chunks": {"max_num_batched_tokens": 48},
     "drafts": {"speculative_config": NGRAM},
     "tensor parallel": {"tensor_parallel_size": 2},
@@ -215,6 +225,7 @@ def test_a_small_ram_tier_hits_and_counts_evictions(engine, reference):
         answers = [vllm.generate([prompt(n)])[0] for n in (0, 0, 1, 2, 3, 4, 0)]
         assert (cached(answers), same(answers[1:2], reference[8][:1])) == ([0, 192, 0, 0, 0, 0, 0], True)
         assert vllm.call("counter", "vllm:servemem_evicted_blocks") >= 14
+        assert vllm.call("counter", "vllm:prompt_tokens_cached_by_source", source="host") == 192
 
 
 def test_the_staged_path_keeps_the_same_bytes_as_the_direct_one(engine, folder, stored, reference):

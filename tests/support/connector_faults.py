@@ -1,6 +1,8 @@
 """Faults and variants of the connector, put into a fork of support.vllm_driver before its engine starts."""
 
 import ctypes
+import os
+import signal
 import threading
 import time
 from concurrent import futures
@@ -9,26 +11,43 @@ from pathlib import Path
 from servemem.connector import plugin, scheduler, staging, transfer, worker
 
 
-def damage_before_first_load(folder, place):
-    """Flips a bit on disk in one block of the next load, after the lookup has promised it."""
+def _before_first_load(damage):
+    """Calls `damage(store, keys)` between the lookup that promises some blocks and their load."""
     start_loads = worker.Worker.start_loads
 
-    def damage_and_start(self, orders):
-        if orders.loads:
+    def damage_and_start(self):
+        if self._orders.loads:
             worker.Worker.start_loads = start_loads
-            blocks = next(iter(orders.loads.values()))[-1]
-            _flip(folder, self._store.get(self._keys(blocks)[place]))
-        start_loads(self, orders)
+            blocks = next(iter(self._orders.loads.values()))[-1]
+            damage(self._store, self._keys(blocks))
+        start_loads(self)
 
     worker.Worker.start_loads = damage_and_start
+
+
+def damage_before_first_load(folder, place):
+    """Flips a bit on disk in one block of the next load."""
+    _before_first_load(lambda store, keys: _flip(folder, store.get(keys[place])))
+
+
+def delete_before_first_load(folder):
+    """Deletes every file but the index's, as a cleaner of old files would."""
+    _before_first_load(lambda store, keys: [path.unlink() for path in _block_files(folder)])
+
+
+def stall_before_first_load(pid):
+    """Stops a server that the test started."""
+    _before_first_load(lambda store, keys: os.kill(pid, signal.SIGSTOP))
+
+
+def _block_files(folder):
+    return [path for path in Path(folder).rglob("*") if path.is_file() and not path.name.startswith("index")]
 
 
 def _flip(folder, block):
     sample = block[256:512]
     ((path, offset),) = [
-        (path, offset)
-        for path in Path(folder).rglob("*")
-        if path.is_file() and not path.name.startswith("index") and (offset := path.read_bytes().find(sample)) >= 0
+        (path, offset) for path in _block_files(folder) if (offset := path.read_bytes().find(sample)) >= 0
     ]
     with path.open("r+b") as stream:
         stream.seek(offset)
@@ -86,6 +105,11 @@ def hold_no_blocks():
         self._pins.clear()
 
     scheduler.Scheduler._pin = pin_and_let_go
+
+
+def never_tell_to_save():
+    """What vLLM does to all but the last pipeline stage when there is a draft model."""
+    plugin.ServememConnector.wait_for_save = lambda self: None
 
 
 def hang_lookups():

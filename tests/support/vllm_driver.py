@@ -37,7 +37,7 @@ class EngineError(Exception):
 class Driver:
     def __init__(self, python, env, log):
         self._log = Path(log)
-        env = env | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "HF_HUB_OFFLINE": "1", "TORCHDYNAMO_DISABLE": "1"}
+        env = env | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "HF_HUB_OFFLINE": "1"}
         env["PYTHONPATH"] += os.pathsep + str(Path(__file__).parents[1])
         with self._log.open("wb") as stream:
             self._process = subprocess.Popen(
@@ -84,6 +84,12 @@ class Driver:
     def generate(self, prompts, **options):
         return self.call("generate", prompts, **options)
 
+    def write(self, function, folder, *arguments):
+        """Makes a folder with a function of support.tiny_models."""
+        with self.fork():
+            self.call("run", "tiny_models", function, folder, *arguments)
+        return folder
+
     def close(self):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
@@ -99,9 +105,10 @@ class Child:
         """Calls a function of another module under tests/support."""
         return getattr(__import__(f"support.{module}", fromlist=[function]), function)(*arguments, **options)
 
-    def start(self, model, **arguments):
+    def start(self, model, env=None, **arguments):
         from vllm import LLM
 
+        os.environ.update(env or {})
         defaults = {
             "enforce_eager": True,
             "skip_tokenizer_init": True,
@@ -152,8 +159,18 @@ class Child:
         engine.abort_request(["doomed"])
         self._drain()
 
-    def counter(self, name):
-        return sum(metric.value for metric in self.llm.get_metrics() if metric.name == name)
+    def counter(self, name, **labels):
+        metrics = [metric for metric in self.llm.get_metrics() if metric.name == name]
+        return sum(metric.value for metric in metrics if labels.items() <= metric.labels.items())
+
+    def encode(self, text):
+        return self.llm.get_tokenizer().encode(text)
+
+    def compilations(self):
+        """How many models were traced and compiled, and how many loaded as they were saved."""
+        from vllm.compilation.counter import compilation_counter as counter
+
+        return {"compiled": counter.num_aot_compiles, "loaded": counter.num_aot_artifacts_loaded}
 
     def blocks_in_use(self):
         pool = self._scheduler().kv_cache_manager.block_pool

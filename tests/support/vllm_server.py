@@ -18,7 +18,7 @@ _LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class Server:
     """Starts at once and in the background, so that several can start together. `wait` for it before asking."""
 
-    def __init__(self, model, flags, env, log):
+    def __init__(self, model, flags, env, log, command=("vllm", "serve")):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
@@ -27,7 +27,7 @@ class Server:
         words = [json.dumps(flag) if isinstance(flag, dict) else str(flag) for flag in flags]
         with self.log.open("wb") as stream:
             self._process = subprocess.Popen(
-                ["vllm", "serve", str(model), "--host", "127.0.0.1", "--port", str(port), *words],
+                [*command, str(model), "--host", "127.0.0.1", "--port", str(port), *words],
                 env=env,
                 stdout=stream,
                 stderr=subprocess.STDOUT,

@@ -28,11 +28,11 @@ class Group:
 def longest_hit(groups: Sequence[Group], stored: Mapping[int, bytes], held_tokens: int, most_tokens: int) -> int:
     """The longest prefix that every group can restore, or `held_tokens` if none is longer.
 
-    `stored` has, by group, a flag for each block. A shorter prefix can miss where a longer one
+    `stored` has, by group, a byte for each block that is 0 for a miss. A shorter prefix can miss where a longer one
     hits, as a window or a state needs only its last blocks.
     """
     step = math.lcm(*(group.block_tokens for group in groups))
-    counts = {g.index: list(accumulate(stored[g.index], initial=0)) for g in groups}
+    counts = {g.index: list(accumulate(map(bool, stored[g.index]), initial=0)) for g in groups}
 
     def restores(group: Group, tokens: int) -> bool:
         blocks, before = group.needed(held_tokens, tokens), counts[group.index]

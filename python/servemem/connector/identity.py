@@ -84,6 +84,9 @@ def engine_identity(config: Any, version: str, weights_id: str | None) -> dict[s
     identity["vllm"] = version
     identity["multimodal"] = _pick(config.model_config.multimodal_config, MULTIMODAL_SETTINGS)
     identity["model"] = _model(config.model_config, config.load_config, weights_id)
+    # A trainer will replace the weights in memory, where no file tells of it.
+    if getattr(config, "weight_transfer_config", None) is not None:
+        identity["run"] = weights.unique_id()
     speculative = config.speculative_config
     draft = getattr(speculative, "draft_model_config", None)
     # N-gram drafting has no model, and its draft_model_config is the target's.

@@ -33,7 +33,7 @@ class Orders:
 class Answers:
     """From the workers. Each answers each lookup and save once, in a step of its own choosing."""
 
-    # The number of a lookup and, by group, a flag for each block.
+    # The number of a lookup and, by group, the store's Tier for each block.
     lookups: list[tuple[int, dict[int, bytes]]] = field(default_factory=list)
     # The saves whose pages are no longer read, whether or not they were stored.
     saves: list[int] = field(default_factory=list)

@@ -13,7 +13,7 @@ import vllm
 from vllm.distributed import get_pp_group, get_tp_group
 from vllm.distributed.kv_transfer.kv_connector.v1 import base
 
-from ..store import Store
+from ..store import Store, Tier
 from . import caches, identity
 from .messages import Answers, Orders
 from .metrics import PrometheusMetrics, Stats
@@ -28,6 +28,8 @@ if not hasattr(base.KVConnectorBase_V1, "get_loaded_kv_cache_group_ids"):
     raise ImportError(f"servemem: the connector needs vLLM 0.32 or later, not {vllm.__version__}")
 
 _logger = logging.getLogger("vllm.servemem.connector")
+# vLLM's names for the tiers, in its own metrics (v1/metrics/cache_hit_source.py).
+_SOURCES = {Tier.RAM: "host", Tier.DISK: "disk", Tier.REMOTE: "external_unspecified"}
 
 
 @dataclass
@@ -92,6 +94,10 @@ class ServememConnector(base.KVConnectorBase_V1, base.SupportsHMA):
         pages = blocks.get_block_ids() if num_external_tokens else ()
         self._scheduler.admit(request, pages, num_external_tokens)
 
+    def get_external_cache_hit_sources(self, request: Any, num_external_tokens: int) -> dict[Any, int]:
+        tiers = self._scheduler.loading_tiers(request.request_id) if num_external_tokens else {}
+        return {base.CacheHitSource(_SOURCES[Tier(tier)]): tokens for tier, tokens in tiers.items()}
+
     def build_connector_meta(self, scheduler_output: Any) -> _ToWorkers:
         return _ToWorkers(self._scheduler.step(scheduler_output))
 
@@ -139,10 +145,10 @@ class ServememConnector(base.KVConnectorBase_V1, base.SupportsHMA):
 
     def bind_connector_metadata(self, connector_metadata: _ToWorkers) -> None:
         super().bind_connector_metadata(connector_metadata)
-        self._working().start_lookups(connector_metadata.orders)
+        self._working().begin_step(connector_metadata.orders)
 
     def start_load_kv(self, forward_context: Any, **kwargs: Any) -> None:
-        self._working().start_loads(self._orders())
+        self._working().start_loads()
 
     # Whole blocks move between steps. Full CUDA graphs would skip the two hooks of a layer anyway.
     def wait_for_layer_load(self, layer_name: str) -> None:
@@ -152,11 +158,10 @@ class ServememConnector(base.KVConnectorBase_V1, base.SupportsHMA):
         pass
 
     def wait_for_save(self) -> None:
-        self._working().start_saves(self._orders())
+        self._working().start_saves()
 
     def get_transfer_results(self, finished_req_ids: set[str]) -> Any:
-        if self._orders().idle:
-            self._working().linger()
+        self._working().linger()
         loads = self._working().finished_loads()
         # Taken here, so that the saves that have ended are in this step's statistics.
         self._answers = self._working().answers()
@@ -199,10 +204,6 @@ class ServememConnector(base.KVConnectorBase_V1, base.SupportsHMA):
     def _working(self) -> Worker:
         assert self._worker is not None, "vLLM registers its caches before its first step"
         return self._worker
-
-    def _orders(self) -> Orders:
-        message: _ToWorkers | None = self._connector_metadata
-        return Orders() if message is None else message.orders
 
 
 def _kernel(layer: Any) -> str | None:

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..store import Tier
 from .groups import Group, longest_hit
 from .keys import Chain
 from .messages import Answers, Blocks, Orders
@@ -37,7 +38,7 @@ class Keying:
 @dataclass
 class _Lookup:
     unanswered: int
-    # By group, whether every worker that has answered has the block.
+    # By group and block, the slowest Tier among the workers that have answered; a miss if any lacks it.
     stored: dict[int, bytes]
 
 
@@ -99,7 +100,8 @@ class Scheduler:
             return 0
         state.held_tokens = held_tokens
         state.loading = None
-        if not self._may_load:
+        # A request for the likelihoods of its prompt must compute all of it.
+        if not self._may_load or request.skip_reading_prefix_cache:
             return 0
         # The last token is always computed, for its logits.
         most_tokens = state.chain.extend(request, request.num_tokens - 1)
@@ -132,6 +134,17 @@ class Scheduler:
             for group in self._groups
             if (needed := group.needed(state.loading.start, state.loading.stop))
         ]
+
+    def loading_tiers(self, request_id: str) -> Counter[int]:
+        """The tokens of the load just admitted, by the slowest Tier that they wait for."""
+        state, step = self._requests[request_id], self._step_tokens
+        assert state.loading is not None
+        tiers = dict.fromkeys(state.loading[::step], int(Tier.RAM))
+        for group in self._groups:
+            for place in group.needed(state.loading.start, state.loading.stop):
+                start = place * group.block_tokens // step * step
+                tiers[start] = max(tiers.get(start, 0), state.stored[group.index][place])
+        return Counter({tier: count * step for tier, count in Counter(tiers.values()).items()})
 
     def step(self, output: Any) -> Orders:
         """The orders that go with vLLM's SchedulerOutput. Saves start after its forward pass."""
@@ -186,15 +199,16 @@ class Scheduler:
         number = next(self._numbers)
         asked = [self._blocks(state, g, range(tokens // g.block_tokens)) for g in self._groups]
         self._orders.lookups[number] = asked
-        stored = {blocks.group: b"\1" * len(blocks.digests) for blocks in asked}
+        stored = {blocks.group: bytes([Tier.RAM]) * len(blocks.digests) for blocks in asked}
         self._lookups[number] = _Lookup(self._workers, stored)
         return self._lookups[number]
 
     def _hear_lookup(self, number: int, stored: dict[int, bytes]) -> None:
         lookup = self._lookups[number]
-        for group, flags in stored.items():
-            both = int.from_bytes(flags, "big") & int.from_bytes(lookup.stored[group], "big")
-            lookup.stored[group] = both.to_bytes(len(flags), "big")
+        for group, tiers in stored.items():
+            known = lookup.stored[group]
+            if tiers != known:
+                lookup.stored[group] = bytes(a and b and max(a, b) for a, b in zip(tiers, known))
         lookup.unanswered -= 1
         if not lookup.unanswered:
             del self._lookups[number]

@@ -20,7 +20,6 @@ _logger = logging.getLogger("vllm.servemem.connector")
 _IDLE_WAIT_S = 0.005
 # The store's own deadline covers Valkey. The worker's, a multiple of it, covers a disk that hangs.
 _PATIENCE = 2
-_FROM_TIER = bytes([0] + [1] * 255)
 
 
 class _Lookup(NamedTuple):
@@ -43,6 +42,7 @@ class Worker:
         self._mover = mover
         self._timeout_s = timeout_s
         self._lookup_thread = futures.ThreadPoolExecutor(1, "servemem-lookup")
+        self._orders = Orders()
         self._lookups: dict[int, _Lookup] = {}
         self._loads: dict[str, list[_Part]] = {}
         self._saves: dict[int, tuple[list[_Part], float]] = {}
@@ -51,27 +51,35 @@ class Worker:
         self._last_error: str | None = None
         self._next_report = 0.0
 
-    def start_lookups(self, orders: Orders) -> None:
+    def begin_step(self, orders: Orders) -> None:
+        """Starts the lookups. Loads and saves wait to be started, each once."""
+        # With a draft model, only the last pipeline stage is told when to save (vLLM 0.33, gpu_model_runner.py).
+        self.start_saves()
+        self._orders = orders
         for number, asked in orders.lookups.items():
             future = self._lookup_thread.submit(self._look_up, asked)
             self._lookups[number] = _Lookup(asked, future, self._deadline())
 
-    def start_loads(self, orders: Orders) -> None:
-        for request_id, batches in orders.loads.items():
+    def start_loads(self) -> None:
+        loads, self._orders.loads = self._orders.loads, {}
+        for request_id, batches in loads.items():
             self._loads[request_id] = [
                 _Part(blocks, self._mover.load(blocks.group, self._keys(blocks), blocks.pages))
                 for blocks in batches
                 if blocks.group in self._layouts
             ]
 
-    def start_saves(self, orders: Orders) -> None:
+    def start_saves(self) -> None:
         """Call it once the step's forward pass has been launched."""
-        for number, batches in orders.saves.items():
+        saves, self._orders.saves = self._orders.saves, {}
+        for number, batches in saves.items():
             parts = [self._save(blocks) for blocks in batches if blocks.group in self._layouts]
             self._saves[number] = (parts, self._deadline())
 
     def linger(self) -> None:
-        """Waits a moment for the oldest thing that a request is waiting for."""
+        """In a step that runs no model, waits a moment for the oldest thing that a request is waiting for."""
+        if not self._orders.idle:
+            return
         if self._lookups:
             futures.wait([next(iter(self._lookups.values())).future], _IDLE_WAIT_S)
         elif self._loads:
@@ -119,7 +127,7 @@ class Worker:
     def _look_up(self, asked: list[Blocks]) -> dict[int, bytes]:
         held = [blocks for blocks in asked if blocks.group in self._layouts]
         keys = [key for blocks in held for key in self._keys(blocks)]
-        flags = self._store.lookup(keys).translate(_FROM_TIER)
+        flags = self._store.lookup(keys)
         # Blocks that vLLM holds itself are in use too, though they will not be loaded.
         self._store.touch([key for key, flag in zip(keys, flags, strict=True) if flag])
         stored, start = {}, 0
