@@ -166,6 +166,7 @@ def test_each_setting_alone_changes_the_key(tmp_path):
 class FullAttentionSpec:
     block_size: int = 16
     dtype: str = "bfloat16"
+    page_size_bytes: int = 2048
 
 
 def namespace(spec=None, group=0, kernel="flash", strides=(1024, 64, 128, 1), blocks=8, **worker):
@@ -190,6 +191,11 @@ def test_each_fact_of_a_worker_alone_changes_the_key():
         {"device": "AVX512"},
     ]
     assert len({block_keys(namespace(**change), [ROOT])[0] for change in changes}) == len(changes)
+
+
+def test_a_tensor_of_larger_pages_than_vllm_declared_is_refused():
+    with pytest.raises(ValueError, match="does not support the layout of layer"):
+        namespace(FullAttentionSpec(page_size_bytes=1024))
 
 
 def test_the_size_of_the_pool_is_not_in_the_key():
@@ -271,7 +277,13 @@ def test_adapters_and_salts_have_roots_of_their_own(tmp_path):
     """vllm-project/vllm#44250."""
     first, second, twin = (checkpoint(tmp_path / n, c) for n, c in (("a", b"one"), ("b", b"two"), ("c", b"one")))
     roots = Roots({}, None)
-    requests = [request(), request(cache_salt="a"), request(cache_salt="b"), with_adapter(first), with_adapter(second, 2)]
+    requests = [
+        request(),
+        request(cache_salt="a"),
+        request(cache_salt="b"),
+        with_adapter(first),
+        with_adapter(second, 2),
+    ]
     assert len({roots.of(each) for each in requests} - {None}) == len(requests)
     assert Roots({}, None).of(with_adapter(twin, 7)) == roots.of(with_adapter(first))
 

@@ -42,7 +42,10 @@ def test_a_dense_page_is_one_run_and_padding_is_left_out():
 
 
 def test_shared_layers_appear_once_and_neighbours_are_joined():
-    assert merge_runs([Run(0, 30, 10), Run(0, 30, 10), Run(10, 30, 10), Run(500, 30, 10)]) == [(0, 30, 20), (500, 30, 10)]
+    assert merge_runs([Run(0, 30, 10), Run(0, 30, 10), Run(10, 30, 10), Run(500, 30, 10)]) == [
+        (0, 30, 20),
+        (500, 30, 10),
+    ]
 
 
 @pytest.mark.parametrize(("shape", "strides"), [((2, 10, 8), (80, 8, 1)), ((10, 4, 8), (32, 4, 1)), ((10, 8), (0, 1))])
@@ -84,7 +87,9 @@ def test_longest_hit_agrees_with_counting_token_by_token():
             for end in range(held + 1, most + 1)
             if all(
                 end % g.block_tokens == 0
-                and all(stored[g.index][token // g.block_tokens] for token in range(max(held, g.skipped_tokens(end)), end))
+                and all(
+                    stored[g.index][token // g.block_tokens] for token in range(max(held, g.skipped_tokens(end)), end)
+                )
                 for g in groups
             )
         ]

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from support.vllm_driver import Driver
+
 SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
 
 
@@ -46,3 +48,19 @@ def vllm_env(vllm_python, vllm_model, tmp_path_factory):
     listing = subprocess.run([SCRIPTS / "with-vllm.sh", "env", "-0"], check=True, stdout=subprocess.PIPE).stdout
     env = dict(os.fsdecode(entry).split("=", 1) for entry in listing.split(b"\0") if entry)
     return env | {"VLLM_CACHE_ROOT": str(tmp_path_factory.mktemp("vllm-cache"))}
+
+
+@pytest.fixture(scope="session")
+def eager_vllm(vllm_python, vllm_env, build, tmp_path_factory):
+    """A support.vllm_driver.Driver whose engines compile nothing."""
+    folder = tmp_path_factory.mktemp("driver")
+    env = vllm_env | {
+        # vLLM inspects each architecture in a subprocess, once for a cache root.
+        "VLLM_CACHE_ROOT": str(build / "vllm-cache"),
+        "XDG_CACHE_HOME": str(folder),
+        # Even in eager mode it compiles a few functions, for seconds each.
+        "TORCHDYNAMO_DISABLE": "1",
+    }
+    driver = Driver(vllm_python, env, folder / "vllm.log")
+    yield driver
+    driver.close()

@@ -4,7 +4,8 @@ import random
 import shutil
 
 import pytest
-from support.vllm_driver import Driver, EngineError, transfer_config
+
+from support.vllm_driver import EngineError, cached, same, transfer_config
 
 BLOCK_TOKENS = 32
 # Two layers, with keys and values for two heads of 32 floats.
@@ -16,33 +17,9 @@ def prompt(seed, length=200):
     return [chance.randrange(10, 400) for _ in range(length)]
 
 
-def same(answers, references):
-    """The same tokens, and as likely: a wrong block need not change the tokens."""
-    return all(
-        ours["tokens"] == theirs["tokens"] and ours["logprob"] == pytest.approx(theirs["logprob"], abs=2e-3)
-        for ours, theirs in zip(answers, references, strict=True)
-    )
-
-
-def cached(answers):
-    return [answer["cached"] for answer in answers]
-
-
 @pytest.fixture(scope="module")
-def driver(vllm_python, vllm_env, build, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("driver")
-    # vLLM inspects each architecture in a subprocess, once for a cache root.
-    env = vllm_env | {"VLLM_CACHE_ROOT": str(build / "vllm-cache"), "XDG_CACHE_HOME": str(folder)}
-    # Even in eager mode it compiles a few functions, for seconds each.
-    env["TORCHDYNAMO_DISABLE"] = "1"
-    driver = Driver(vllm_python, env, folder / "vllm.log")
-    yield driver
-    driver.close()
-
-
-@pytest.fixture(scope="module")
-def write(driver):
-    return driver.write
+def write(eager_vllm):
+    return eager_vllm.write
 
 
 @pytest.fixture(scope="module")
@@ -56,22 +33,22 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def engine(driver, llama, folder):
+def engine(eager_vllm, llama, folder):
     """Starts an engine on the test's store. `faults` are calls into support.connector_faults."""
 
     def start(model=llama, *, faults=(), store=None, **arguments):
         # No deadline may pass because the machine is busy.
         config = transfer_config(**{"timeout": 120} | ({"path": str(folder)} if store is None else store))
         before = [("connector_faults", *fault) for fault in faults]
-        return driver.engine(model, before, **{"kv_transfer_config": config} | arguments)
+        return eager_vllm.engine(model, before, **{"kv_transfer_config": config} | arguments)
 
     return start
 
 
 @pytest.fixture(scope="module")
-def reference(driver, llama):
+def reference(eager_vllm, llama):
     """What vLLM alone answers to prompts 0 to 7, by the number of tokens asked for."""
-    with driver.engine(llama, enable_prefix_caching=False) as vllm:
+    with eager_vllm.engine(llama, enable_prefix_caching=False) as vllm:
         return {count: vllm.generate([prompt(n) for n in range(8)], max_tokens=count) for count in (8, 100)}
 
 

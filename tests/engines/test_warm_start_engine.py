@@ -1,6 +1,7 @@
 """The warm-start plugin inside real vLLM, which compiles a tiny model. bench/startup.py times it on a real one."""
 
 import pytest
+
 from support.vllm_driver import Driver, EngineError
 
 PROMPTS = [list(range(10, 10 + length)) for length in (1, 7, 100)]
@@ -54,11 +55,12 @@ def test_a_warm_start_loads_its_model_and_answers_bit_for_bit(start, cache, cold
     assert start("1", cache) == (LOADED, cold)
 
 
-def test_new_weights_are_used_by_the_loaded_model(driver, model, start, cache, cold):
+def test_new_weights_are_used_by_the_loaded_model(driver, eager_vllm, model, start, cache, cold):
     driver.write("write_model", model, "llama", 1)
     try:
         work, answers = start("1", cache)
-        _, eager = start("1", cache, enforce_eager=True)
+        with eager_vllm.engine(model) as vllm:
+            eager = vllm.generate(PROMPTS, max_tokens=16)
     finally:
         driver.write("write_model", model, "llama")
     tokens = [[answer["tokens"] for answer in each] for each in (answers, eager, cold)]

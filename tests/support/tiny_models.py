@@ -70,7 +70,9 @@ def write_vision_model(folder):
     transformers.LlavaForConditionalGeneration(config).save_pretrained(folder)
     # vLLM 0.32 wants the names that published LLaVA checkpoints have.
     weights = Path(folder) / "model.safetensors"
-    tensors = {k.replace("vision_tower.", "vision_tower.vision_model."): v.clone() for k, v in load_file(weights).items()}
+    tensors = {
+        k.replace("vision_tower.", "vision_tower.vision_model."): v.clone() for k, v in load_file(weights).items()
+    }
     save_file(tensors, weights)
     words = {"<image>" if n == IMAGE_TOKEN else f"w{n}": n for n in range(_COMMON["vocab_size"])}
     tokenizer = Tokenizer(models.WordLevel(words, unk_token="w0"))

@@ -30,6 +30,18 @@ def transfer_config(role="kv_both", **settings):
     }
 
 
+def same(answers, references):
+    """The same tokens, and as likely: a wrong block need not change the tokens."""
+    return all(
+        ours["tokens"] == theirs["tokens"] and abs(ours["logprob"] - theirs["logprob"]) < 2e-3
+        for ours, theirs in zip(answers, references, strict=True)
+    )
+
+
+def cached(answers):
+    return [answer["cached"] for answer in answers]
+
+
 class EngineError(Exception):
     pass
 

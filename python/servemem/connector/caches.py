@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .geometry import layer_runs, merge_runs
+from .geometry import Run, layer_runs, merge_runs
 from .groups import Group
 from .identity import plain
 from .keys import digest_of
@@ -58,11 +58,7 @@ def worker_layouts(
         if not specs:
             continue
         views = [tensors[name] for name in specs]
-        runs = [
-            run
-            for view in views
-            for run in layer_runs(view.data_ptr(), view.shape, view.stride(), view.element_size(), caches.num_blocks)
-        ]
+        runs = [run for name, spec in specs.items() for run in _runs(name, tensors[name], spec, caches.num_blocks)]
         layers = [
             [name, type(spec).__name__, plain(spec), kernels.get(name), _order(tensors[name])]
             for name, spec in specs.items()
@@ -71,6 +67,17 @@ def worker_layouts(
         element_bytes = min(views[0].element_size(), 4)
         layouts[index] = Layout(namespace, merge_runs(runs), caches.num_blocks, element_bytes, views)
     return layouts
+
+
+def _runs(name: str, view: Any, spec: Any, blocks: int) -> list[Run]:
+    try:
+        runs = layer_runs(view.data_ptr(), view.shape, view.stride(), view.element_size(), blocks)
+    except ValueError as error:
+        raise _unsupported(f"the layout of {name}, as {error}") from error
+    # A view of more blocks than the pool has, as over reserved address space, would pass for one of larger pages.
+    if sum(run.length for run in runs) > spec.page_size_bytes:
+        raise _unsupported(f"the layout of {name}, whose tensor is larger than its {blocks} pages")
+    return runs
 
 
 def _specs(group: Any) -> dict[str, Any]:

@@ -243,8 +243,10 @@ class Scheduler:
             state = self._requests.get(request_id)
             if state is None or state.prompt_tokens != state.request.num_prompt_tokens:
                 continue
+            # A draft model of several modules writes its last positions again (v1/core/kv_cache_coordinator.py).
+            final = state.request.num_computed_tokens + scheduled_tokens - max(0, self._keying.lookahead_tokens - 1)
             # The chain stops at the last known token, which leaves out unverified drafts.
-            tokens = state.chain.extend(state.request, state.request.num_computed_tokens + scheduled_tokens)
+            tokens = state.chain.extend(state.request, final)
             offers = tables.boundary_state_offloads.get(request_id, ())
             batches = [
                 *self._full_blocks(state, tokens, tables),
