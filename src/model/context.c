@@ -73,10 +73,25 @@ static uint64_t rotary_size(const sm_reading *reading)
     return sm_min(head_size, sm_config_size(text, "rotary_dim", sm_scale(head_size, share)));
 }
 
+/* Where no weight depends on the length, a class's default for it is a placeholder that no published model uses. */
+static void read_length(sm_reading *reading, sm_context *context)
+{
+    sm_config stated = sm_config_of(&reading->text, reading->text.sources[0]);
+    uint64_t usual = sm_config_size(&reading->text, "usual_positions", 0);
+    sm_read_positions(usual ? &stated : &reading->text, context);
+    if (!usual || context->max_positions)
+        return;
+    context->max_positions = usual;
+    sm_notes_add(&reading->model->warnings, "context_assumed",
+                 "The config states no context length, so the family's usual %s tokens are assumed. An engine would "
+                 "take less from such a config: add max_position_embeddings to it.",
+                 sm_count_text(usual).text);
+}
+
 void sm_read_context(sm_reading *reading)
 {
     sm_context *context = &reading->model->context;
-    sm_read_positions(&reading->text, context);
+    read_length(reading, context);
     sm_read_rope(&reading->text, context);
     context->rotary_size = rotary_size(reading);
     context->multimodal_rope |= sm_config_flag(&reading->text, "multimodal_rope", false);

@@ -52,6 +52,7 @@ typedef struct sm_attention {
     uint64_t value_size;
     uint64_t window;
     uint64_t source_layer;
+    bool borrows_index; /* sparse attention that reuses an earlier layer's choice of tokens, so has no indexer */
 } sm_attention;
 
 typedef enum sm_state_kind {

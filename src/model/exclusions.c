@@ -32,10 +32,15 @@ static const struct {
     {SM_ROLE_SHARED_EXPERT, "feed_forward.shared_expert.down_proj"},
     {SM_ROLE_STATE, "linear_attn.out_proj"},
     {SM_ROLE_STATE, "mamba.out_proj"},
+    {SM_ROLE_STATE, "mixer.out_proj"},
+    {SM_ROLE_QUERY, "mixer.q_proj"},
+    {SM_ROLE_KEY_VALUE, "mixer.k_proj"},
+    {SM_ROLE_ATTENTION_OUT, "mixer.o_proj"},
+    {SM_ROLE_SHARED_EXPERT, "block_sparse_moe.shared_experts.down_proj"},
 };
 
 typedef struct exclusion_search {
-    uint32_t *masks;
+    sm_exclusions *layers;
     size_t layer_count;
     size_t work;
     size_t expressions;
@@ -91,7 +96,7 @@ static bool apply_glob(exclusion_search *search, const char *entry)
             snprintf(name, sizeof name, "layers.%zu.%s", layer, MODULES[i].name);
             if (++search->work > MAX_WORK)
                 return false;
-            search->masks[layer] |= (uint32_t)has_glob(name, glob ? glob : entry) << MODULES[i].role;
+            search->layers[layer].plain |= (uint32_t)has_glob(name, glob ? glob : entry) << MODULES[i].role;
         }
     }
     return true;
@@ -107,7 +112,7 @@ static bool match_layers(exclusion_search *search, const pcre2_code *code, const
             search->work += EXPRESSION_WORK;
             if (result < PCRE2_ERROR_NOMATCH || search->work > MAX_WORK)
                 return false;
-            search->masks[layer] |= (uint32_t)(result >= 0) << MODULES[i].role;
+            search->layers[layer].plain |= (uint32_t)(result >= 0) << MODULES[i].role;
         }
     }
     return true;
@@ -128,11 +133,41 @@ static bool apply_expression(exclusion_search *search, const char *expression)
     return done;
 }
 
-bool sm_exclusions_read(const sm_config *scheme, uint32_t *masks, size_t layer_count)
+/* ModelOpt's mixed checkpoints list the modules that are quantised, each with its own algorithm. */
+static void read_listed(json_object *modules, sm_exclusions *layers, size_t layer_count)
 {
+    for (size_t i = 0; i < layer_count; i++)
+        layers[i].plain = UINT32_MAX;
+    struct json_object_iterator end = json_object_iter_end(modules);
+    for (struct json_object_iterator at = json_object_iter_begin(modules); !json_object_iter_equal(&at, &end);
+         json_object_iter_next(&at)) {
+        const char *name = json_object_iter_peek_name(&at);
+        const char *number = strstr(name, "layers.");
+        if (!number || sm_meaning_of(name, 2, NULL).component != SM_COMPONENT_LANGUAGE)
+            continue;
+        char *module;
+        size_t layer = strtoul(number + strlen("layers."), &module, 10);
+        if (layer >= layer_count)
+            continue;
+        char pattern[MAX_ENTRY_BYTES + 32];
+        snprintf(pattern, sizeof pattern, "layers.#%.*s.weight", MAX_ENTRY_BYTES, module);
+        uint32_t role = 1U << sm_meaning_of(pattern, 2, NULL).role;
+        const char *algorithm = sm_json_as_string(sm_json_get(json_object_iter_peek_value(&at), "quant_algo"));
+        layers[layer].plain &= ~role;
+        layers[layer].fp8 |= algorithm && strstr(algorithm, "FP8") ? role : 0;
+    }
+}
+
+bool sm_exclusions_read(const sm_config *scheme, bool experts_apart, sm_exclusions *layers, size_t layer_count)
+{
+    json_object *listed = sm_config_object(scheme, "quantized_layers");
+    if (listed) {
+        read_listed(listed, layers, layer_count);
+        return true;
+    }
     const json_object *entries =
         sm_config_value(scheme, "ignore modules_to_not_convert ignored_layers exclude_modules llm_int8_skip_modules");
-    exclusion_search search = {.masks = masks,
+    exclusion_search search = {.layers = layers,
                                .layer_count = layer_count,
                                .limits = pcre2_match_context_create(NULL),
                                .match = pcre2_match_data_create(1, NULL)};
@@ -149,6 +184,8 @@ bool sm_exclusions_read(const sm_config *scheme, uint32_t *masks, size_t layer_c
         else
             complete &= apply_glob(&search, entry);
     }
+    for (size_t i = 0; experts_apart && i < layer_count; i++)
+        layers[i].plain &= ~(1U << SM_ROLE_EXPERT);
     pcre2_match_context_free(search.limits);
     pcre2_match_data_free(search.match);
     return complete && search.work <= MAX_WORK;

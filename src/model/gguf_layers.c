@@ -107,7 +107,8 @@ static void describe_mixers(sm_model *model)
     bool stateful_only = is(model, "mamba mamba2") || state.kind == SM_STATE_LINEAR;
     for (size_t i = 0; i < model->layer_count; i++) {
         sm_layer *layer = &model->layers[i];
-        sm_attention attention = {SM_CACHE_FULL, sm_gguf_count(heads, i, 0), 0, key_size, value_size, 0, 0};
+        sm_attention attention = {
+            .kind = SM_CACHE_FULL, .heads = sm_gguf_count(heads, i, 0), .key_size = key_size, .value_size = value_size};
         attention.kv_heads = sm_gguf_count(kv_heads, i, attention.heads);
         layer->mlp_size = sm_gguf_count(mlp, i, 0);
         bool recurs = stateful_only || !attention.kv_heads || sm_gguf_count(listed, i, interval && (i + 1) % interval);

@@ -23,7 +23,8 @@ bool sm_architecture_pools(const char *architecture)
             return true;
     /* A bare backbone, as in BertModel; the exceptions are generators with a name of that form. */
     return sm_ends_with(architecture, "Model") && !strstr(architecture, "LMHead") && !strstr(architecture, "Chat") &&
-           !strstr(architecture, "Draft") && !strstr(architecture, "MTP") && !strstr(architecture, "Ultravox");
+           !strstr(architecture, "Draft") && !strstr(architecture, "MTP") && !strstr(architecture, "Ultravox") &&
+           !strstr(architecture, "EncoderDecoder");
 }
 
 /* Mistral's params.json names no family; the engines choose one by its keys. */
@@ -82,6 +83,7 @@ static void read_task(sm_reading *reading)
     sm_name_copy(model->architecture, first ? first : "");
 
     bool both_ways = sm_config_flag(&reading->text, "encoder_only", false) || strstr(model->architecture, "MaskedLM") ||
+                     sm_ends_with(model->architecture, "ForCTC") ||
                      (!model->known_family && strstr(model->text_family, "bert"));
     if (sm_config_flag(&reading->root, "is_encoder_decoder", false))
         model->task = sm_ends_with(model->architecture, "EncoderModel") ? SM_TASK_ENCODER : SM_TASK_ENCODER_DECODER;

@@ -15,8 +15,10 @@ typedef struct weight_sketch {
     sm_weight_list list;
     sm_component component;
     int64_t layer;
-    uint64_t copies;      /* of each tensor: the experts of a layer, the layers of a tower */
-    uint32_t plain_roles; /* a bit for each role whose matrices are not quantised here */
+    uint64_t copies; /* of each tensor: the experts of a layer, the layers of a tower */
+    sm_exclusions excluded;
+    uint64_t expert_inputs; /* the width that routed experts work in, where it is not the model's */
+    bool fp4_experts;       /* in a checkpoint that is otherwise FP8 */
     bool double_quantized;
     bool qkv_bias, out_bias, mlp_bias, norm_bias, qk_norm;
     uint64_t norms;
@@ -48,9 +50,17 @@ static void add_plain(weight_sketch *sketch, sm_role role, uint64_t rows, uint64
     add(sketch, role, SM_PART_MATRIX, sketch->model->dtype, sm_mul(rows, columns));
 }
 
-static sm_dtype scale_dtype(const weight_sketch *sketch)
+static const sm_quantization *scheme_of(const weight_sketch *sketch, sm_role role)
 {
-    const sm_quantization *scheme = &sketch->model->quantization;
+    static const sm_quantization fp8 = {.method = SM_QUANT_MODELOPT, .weight_bits = 8, .is_float = true};
+    static const sm_quantization fp4 = {.method = SM_QUANT_MXFP4, .weight_bits = 4, .is_float = true, .group_size = 32};
+    if (sketch->fp4_experts && role == SM_ROLE_EXPERT)
+        return &fp4;
+    return sketch->excluded.fp8 >> role & 1 ? &fp8 : &sketch->model->quantization;
+}
+
+static sm_dtype scale_dtype(const weight_sketch *sketch, const sm_quantization *scheme)
+{
     if (scheme->method == SM_QUANT_BITSANDBYTES)
         return sketch->double_quantized && scheme->weight_bits == 4 ? SM_DTYPE_U8 : SM_DTYPE_F32;
     if (scheme->is_float && scheme->weight_bits == 4) /* MXFP4 has groups of 32, NVFP4 of 16 */
@@ -70,8 +80,8 @@ static sm_dtype storage_dtype(const sm_quantization *scheme)
 
 static void add_matrix(weight_sketch *sketch, sm_role role, uint64_t outputs, uint64_t inputs)
 {
-    const sm_quantization *scheme = &sketch->model->quantization;
-    if (!scheme->weight_bits || !outputs || !inputs || (sketch->plain_roles | NEVER_QUANTIZED) >> role & 1) {
+    const sm_quantization *scheme = scheme_of(sketch, role);
+    if (!scheme->weight_bits || !outputs || !inputs || (sketch->excluded.plain | NEVER_QUANTIZED) >> role & 1) {
         add_plain(sketch, role, outputs, inputs);
         return;
     }
@@ -82,7 +92,7 @@ static void add_matrix(weight_sketch *sketch, sm_role role, uint64_t outputs, ui
     bool per_tensor = !scheme->group_size && (strcmp(scheme->name, "fp8") == 0 || scheme->method == SM_QUANT_MODELOPT);
     uint64_t groups = scheme->group_size ? sm_ceil_div(inputs, scheme->group_size) : 1;
     uint64_t scales = per_tensor ? 1 : sm_mul(groups, sm_ceil_div(outputs, sm_max(1, scheme->block_size)));
-    add(sketch, role, SM_PART_SCALE, scale_dtype(sketch), scales);
+    add(sketch, role, SM_PART_SCALE, scale_dtype(sketch, scheme), scales);
     if (scheme->has_zero_points || scheme->method == SM_QUANT_GPTQ) /* GPTQ stores them even when symmetric */
         add(sketch, role, SM_PART_ZERO, SM_DTYPE_I32, sm_ceil_div(sm_mul(scales, scheme->weight_bits), 32));
     if (scheme->activation_order || scheme->method == SM_QUANT_GPTQ)
@@ -97,17 +107,21 @@ static void add_linear(weight_sketch *sketch, sm_role role, uint64_t outputs, ui
 
 /* ---- Blocks ---- */
 
-static void add_latent_attention(weight_sketch *sketch, uint64_t heads)
+static void add_latent_attention(weight_sketch *sketch, const sm_attention *attention)
 {
+    uint64_t heads = attention->heads;
     const sm_latent *latent = &sketch->model->latent;
     uint64_t hidden = sketch->model->hidden_size;
     uint64_t query_inputs = latent->query_rank ? latent->query_rank : hidden;
     add_matrix(sketch, SM_ROLE_LATENT, latent->query_rank, hidden);
     add_matrix(sketch, SM_ROLE_LATENT, latent->kv_rank + latent->rope_size, hidden);
-    add_vector(sketch, SM_ROLE_NORM, latent->query_rank + latent->kv_rank + 2 * latent->index_size);
+    add_vector(sketch, SM_ROLE_NORM, latent->query_rank + latent->kv_rank);
     add_matrix(sketch, SM_ROLE_QUERY, sm_mul(heads, latent->nope_size + latent->rope_size), query_inputs);
     add_matrix(sketch, SM_ROLE_QUERY, sm_mul(heads, latent->nope_size + latent->value_size), latent->kv_rank);
     add_matrix(sketch, SM_ROLE_ATTENTION_OUT, hidden, sm_mul(heads, latent->value_size));
+    if (attention->borrows_index)
+        return;
+    add_vector(sketch, SM_ROLE_NORM, 2 * latent->index_size);
     add_matrix(sketch, SM_ROLE_LATENT, sm_mul(latent->index_heads, latent->index_size), query_inputs);
     add_matrix(sketch, SM_ROLE_LATENT, latent->index_size, hidden);
     add_plain(sketch, SM_ROLE_LATENT, latent->index_heads, hidden);
@@ -118,7 +132,7 @@ static void add_attention(weight_sketch *sketch, const sm_attention *attention)
     const sm_model *model = sketch->model;
     uint64_t hidden = model->hidden_size;
     if (attention->kind == SM_CACHE_LATENT) {
-        add_latent_attention(sketch, attention->heads);
+        add_latent_attention(sketch, attention);
         return;
     }
     add_linear(sketch, SM_ROLE_QUERY, sm_mul3(attention->heads, attention->key_size, model->attention_gate ? 2 : 1),
@@ -172,7 +186,8 @@ static void add_state(weight_sketch *sketch, const sm_state *state)
 
 static void add_mlp(weight_sketch *sketch, sm_role role, uint64_t size)
 {
-    uint64_t hidden = sketch->model->hidden_size;
+    uint64_t hidden =
+        role == SM_ROLE_EXPERT && sketch->expert_inputs ? sketch->expert_inputs : sketch->model->hidden_size;
     if (!size)
         return;
     if (sketch->model->gated_mlp)
@@ -193,6 +208,7 @@ static void add_layer(weight_sketch *sketch, const sm_layer *layer)
         add_state(sketch, &layer->state);
     add_mlp(sketch, layer->experts ? SM_ROLE_SHARED_EXPERT : SM_ROLE_MLP, layer->mlp_size);
     add_plain(sketch, SM_ROLE_ROUTER, layer->experts, model->hidden_size);
+    add_plain(sketch, SM_ROLE_OTHER, layer->experts ? 2 * sketch->expert_inputs : 0, model->hidden_size);
     add_plain(sketch, SM_ROLE_OTHER, 2 * model->layer_input_size, model->hidden_size);
     add_vector(sketch, SM_ROLE_NORM, sm_mul3(sketch->norms, model->hidden_size, sketch->norm_bias ? 2 : 1));
     sketch->copies = sm_mul(copies, layer->experts);
@@ -207,7 +223,7 @@ static void begin(weight_sketch *sketch, sm_component component, uint64_t copies
     sketch->component = component;
     sketch->layer = SM_NO_LAYER;
     sketch->copies = copies;
-    sketch->plain_roles = plain_roles;
+    sketch->excluded = (sm_exclusions){.plain = plain_roles};
 }
 
 static void add_tables(weight_sketch *sketch, const sm_config *text, bool quantized_head)
@@ -257,19 +273,23 @@ static void read_habits(weight_sketch *sketch, const sm_config *text)
     sketch->norm_bias = sm_config_flag(text, "norm_bias", biased);
     sketch->qk_norm = sm_config_flag(text, "head_norms", sm_config_flag(text, "use_qk_norm", false));
     sketch->norms = sm_config_size(text, "norms_a_layer", 2);
+    sketch->expert_inputs = sm_config_size(text, "moe_latent_size routed_expert_hidden_size", 0);
+    sketch->fp4_experts =
+        sketch->model->quantization.method && strcmp(sm_config_text(text, "expert_dtype"), "fp4") == 0;
 }
 
-static void add_layers(weight_sketch *sketch, const uint32_t *excluded)
+static void add_layers(weight_sketch *sketch, const sm_exclusions *excluded)
 {
     const sm_model *model = sketch->model;
     uint32_t plain = model->quantization.method == SM_QUANT_MXFP4 ? ~(1U << SM_ROLE_EXPERT) : 0;
     for (size_t i = 0; i < model->layer_count; i++) {
-        begin(sketch, SM_COMPONENT_LANGUAGE, 1, plain | excluded[i]);
+        begin(sketch, SM_COMPONENT_LANGUAGE, 1, plain | excluded[i].plain);
+        sketch->excluded.fp8 = excluded[i].fp8;
         sketch->layer = (int64_t)i;
         add_layer(sketch, &model->layers[i]);
     }
     /* An MTP layer is one more like the last, behind a matrix that joins two hidden states. */
-    begin(sketch, SM_COMPONENT_DRAFT, model->draft_layers, sketch->plain_roles);
+    begin(sketch, SM_COMPONENT_DRAFT, model->draft_layers, sketch->excluded.plain);
     add_layer(sketch, &model->layers[model->layer_count - 1]);
     add_plain(sketch, SM_ROLE_OTHER, model->hidden_size, 2 * model->hidden_size);
 }
@@ -294,7 +314,7 @@ static void warn_of_gaps(sm_reading *reading)
 void sm_imply_weights(sm_reading *reading)
 {
     sm_model *model = reading->model;
-    uint32_t *excluded = calloc(model->layer_count, sizeof *excluded);
+    sm_exclusions *excluded = calloc(model->layer_count, sizeof *excluded);
     if (!excluded) {
         (void)sm_fail_memory(&reading->fault);
         return;
@@ -305,7 +325,8 @@ void sm_imply_weights(sm_reading *reading)
         sm_notes_add(&model->warnings, "dtype_assumed", "The config names no dtype, so float32 is assumed.");
     }
     sm_config scheme = sm_quantization_view(reading);
-    if (model->quantization.weight_bits && !sm_exclusions_read(&scheme, excluded, model->layer_count))
+    bool experts_apart = sm_config_flag(&reading->text, "enable_moe_block", false);
+    if (model->quantization.weight_bits && !sm_exclusions_read(&scheme, experts_apart, excluded, model->layer_count))
         sm_notes_add(&model->warnings, "part_not_sized",
                      "Part of the list of unquantised modules could not be evaluated; those count as quantised.");
 

@@ -14,7 +14,8 @@
     "attn_config.kv_n_heads"
 #define HEAD_SIZE_KEYS "head_dim attention_head_dim d_kv kv_channels hidden_size_per_head"
 #define MLP_KEYS                                                                                                       \
-    "intermediate_size_mlp block_ff_dim intermediate_size decoder_ffn_dim ffn_hidden_size ffn_dim n_inner d_ff "       \
+    "intermediate_size_mlp dense_intermediate_size ff_intermediate_size block_ff_dim intermediate_size "               \
+    "decoder_ffn_dim ffn_hidden_size ffn_dim n_inner d_ff "                                                            \
     "hidden_dim ffn_config.ffn_hidden_size"
 #define EXPERT_SIZE_KEYS "moe_intermediate_size expert_intermediate_size expert_ffn_hidden_size moe.expert_hidden_dim"
 
@@ -34,6 +35,38 @@ static void read_latent(const sm_config *text, sm_latent *latent)
     latent->index_top_k = sm_config_size(text, "index_topk", 0);
 }
 
+/* SGLang 0.5.23, configs/model_config.py, dsa_layer_skips_topk. */
+static bool borrows_index(const sm_config *text, size_t index)
+{
+    const json_object *types = sm_config_list(text, "indexer_types");
+    if (types) {
+        const char *type = sm_json_as_string(json_object_array_get_idx(types, index));
+        return type && strcmp(type, "shared") == 0;
+    }
+    const char *pattern = sm_config_text(text, "index_topk_pattern");
+    if (*pattern)
+        return index < strnlen(pattern, SM_MAX_LAYERS) && pattern[index] == 'S';
+    uint64_t period = sm_config_size(text, "index_topk_freq", 1);
+    return period && sm_sub(index + 1, sm_config_size(text, "index_skip_topk_offset", 2)) % period != 0;
+}
+
+/* DeepSeek V4 keeps one vector, both key and value, for every `ratio` tokens, and at the finer ratio an indexer's key
+ * with it. That is described by its mean for a token. */
+static void compress_cache(const sm_config *text, size_t index, sm_attention *attention)
+{
+    enum { INDEXED_RATIO = 4 };
+    if (!sm_config_list(text, "compress_ratios") || !attention->kind)
+        return;
+    uint64_t ratio = sm_config_size_at(text, "compress_ratios", index, 0);
+    attention->value_size = 0;
+    if (!ratio)
+        return;
+    uint64_t index_size = ratio <= INDEXED_RATIO ? sm_config_size(text, "index_head_dim", 0) : 0;
+    attention->kind = SM_CACHE_FULL;
+    attention->window = 0;
+    attention->key_size = sm_ceil_div(attention->key_size + index_size, ratio);
+}
+
 static uint64_t kv_heads(const sm_config *text, size_t index, uint64_t heads)
 {
     /* Falcon's newer decoder ignores multi_query. */
@@ -51,6 +84,7 @@ static sm_attention read_heads(const sm_model *model, const sm_config *text, siz
         attention.kind = SM_CACHE_LATENT;
         attention.kv_heads = 1;
         attention.key_size = model->latent.kv_rank + model->latent.rope_size;
+        attention.borrows_index = model->latent.index_size && borrows_index(text, index);
         return attention;
     }
     attention.kv_heads = kv_heads(text, index, attention.heads);
@@ -173,9 +207,11 @@ static void read_experts(const sm_model *model, const sm_config *text, size_t in
     uint64_t shared = sm_config_size_at(
         text, "n_shared_experts num_shared_experts moe_num_shared_experts num_shared_expert moe.num_shared_experts",
         index, 0);
-    layer->mlp_size = sm_config_size(
-        text, "shared_expert_intermediate_size moe_shared_expert_intermediate_size shared_intermediate_size",
-        sm_config_flag(text, "mlp_beside_experts", false) ? dense : shared * layer->expert_size);
+    layer->mlp_size =
+        sm_config_size(text,
+                       "shared_expert_intermediate_size moe_shared_expert_intermediate_size shared_intermediate_size "
+                       "share_expert_dim",
+                       sm_config_flag(text, "mlp_beside_experts", false) ? dense : shared * layer->expert_size);
 }
 
 /* ---- Layers ---- */
@@ -219,6 +255,7 @@ static void read_layer(sm_model *model, const sm_config *text, size_t index, sm_
     if (layout.attention) {
         layer->attention = read_heads(model, text, index, layout.attention);
         layer->attention.window = layer->attention.kind == layout.attention ? layout.window : 0;
+        compress_cache(text, index, &layer->attention);
         if (!layer->attention.heads)
             sm_config_reject(text, "num_attention_heads is missing or zero, so the cache cannot be sized");
     }
@@ -250,6 +287,27 @@ static uint64_t count_layers(const sm_reading *reading)
     return count * sm_config_size(text, "sublayers", 1);
 }
 
+static void warn_of_other_caches(sm_model *model, const sm_config *text)
+{
+    static const struct {
+        const char *keys, *message;
+    } signs[] = {
+        {"compress_ratios compress_rates",
+         "Its compressed cache is sized by its mean for a token, without each layer's "
+         "recent window and compressor state, so the pool holds fewer tokens."},
+        {"sparse_attention_config indexer_budget",
+         "The keys that its sparse attention's indexer caches are left out, so the pool holds fewer tokens."},
+        {"total_ut_steps loop_num num_loops",
+         "It runs its layers several times, and only one pass's cache is counted."},
+    };
+    for (size_t i = 0; i < SM_COUNT(signs); i++) {
+        uint64_t number;
+        const json_object *value = sm_config_value(text, signs[i].keys);
+        if (value && !(sm_json_as_u64(value, &number) && number < 2))
+            sm_notes_add(&model->warnings, "cache_approximated", "%s", signs[i].message);
+    }
+}
+
 void sm_read_layers(sm_reading *reading)
 {
     sm_model *model = reading->model;
@@ -272,4 +330,5 @@ void sm_read_layers(sm_reading *reading)
         read_layer(model, &view, i, &model->layers[i]);
     }
     share_caches(model, text);
+    warn_of_other_caches(model, text);
 }

@@ -92,9 +92,25 @@ static void read_compressed(const sm_config *scheme, sm_quantization *out)
     }
 }
 
+/* A mixed checkpoint goes by its 4-bit modules, if it has any: they hold most of the weights. */
+static const char *modelopt_algorithm(const sm_config *scheme)
+{
+    json_object *modules = sm_config_object(scheme, "quantized_layers");
+    if (!modules)
+        return sm_config_text(scheme, "quant_algo");
+    struct json_object_iterator end = json_object_iter_end(modules);
+    for (struct json_object_iterator at = json_object_iter_begin(modules); !json_object_iter_equal(&at, &end);
+         json_object_iter_next(&at)) {
+        const char *algorithm = sm_json_as_string(sm_json_get(json_object_iter_peek_value(&at), "quant_algo"));
+        if (algorithm && strstr(algorithm, "FP4"))
+            return algorithm;
+    }
+    return sm_config_text(scheme, "quant_algo");
+}
+
 static void read_modelopt(const sm_config *scheme, sm_quantization *out)
 {
-    const char *algorithm = sm_config_text(scheme, "quant_algo");
+    const char *algorithm = modelopt_algorithm(scheme);
     bool four_bits = strstr(algorithm, "FP4") != NULL;
     out->is_float = true;
     out->weight_bits = four_bits ? 4 : 8;
@@ -128,7 +144,7 @@ static const struct {
     {"gptq auto-round", SM_QUANT_GPTQ, read_packed},
     {"mxfp4", SM_QUANT_MXFP4, read_mxfp4},
     {"compressed-tensors compressed_tensors", SM_QUANT_COMPRESSED_TENSORS, read_compressed},
-    {"modelopt modelopt_fp4", SM_QUANT_MODELOPT, read_modelopt},
+    {"modelopt modelopt_fp4 modelopt_fp8 modelopt_mixed", SM_QUANT_MODELOPT, read_modelopt},
     {"bitsandbytes", SM_QUANT_BITSANDBYTES, read_bitsandbytes},
 };
 

@@ -31,8 +31,9 @@ static const char *const PARTS[SM_PART_COUNT + 1] = {"matrix", "vector", "scale"
 
 #define OWNER sm_attention
 static const sm_field ATTENTION[] = {
-    CHOICE(kind, CACHE_KINDS),    FIELD(DIMENSION, heads),  FIELD(DIMENSION, kv_heads),     FIELD(DIMENSION, key_size),
-    FIELD(DIMENSION, value_size), FIELD(DIMENSION, window), FIELD(DIMENSION, source_layer), {0},
+    CHOICE(kind, CACHE_KINDS),      FIELD(DIMENSION, heads),      FIELD(DIMENSION, kv_heads),
+    FIELD(DIMENSION, key_size),     FIELD(DIMENSION, value_size), FIELD(DIMENSION, window),
+    FIELD(DIMENSION, source_layer), FIELD(FLAG, borrows_index),   {0},
 };
 #undef OWNER
 

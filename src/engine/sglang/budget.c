@@ -252,20 +252,23 @@ static void fill_range(const sm_sglang *sglang, const stage_costs *stages, uint6
     }
 }
 
-sm_status sm_sglang_plan_ranks(const sm_sglang *sglang, sm_sglang_pools *pools, sm_error *error)
+sm_status sm_sglang_plan_ranks(sm_sglang *sglang, sm_sglang_pools *pools, sm_error *error)
 {
     const sm_sglang_options *options = &sglang->options;
     stage_costs *stages = calloc(options->pipeline_parallel, sizeof *stages);
     if (!stages)
         return sm_fail_memory(error);
     for (size_t stage = 0; stage < options->pipeline_parallel; stage++)
-        stages[stage] = (stage_costs){sm_sglang_weights_of(sglang, stage), sm_sglang_cell_of(sglang, stage),
-                                      sm_sglang_overhead_of(sglang, stage)};
+        stages[stage] =
+            (stage_costs){.weights = sm_sglang_weights_of(sglang, stage), .cell = sm_sglang_cell_of(sglang, stage)};
     sglang->outcome->device_count = options->tensor_parallel * options->pipeline_parallel * options->data_parallel;
 
     readings memory = read_memory(sglang, stages);
     uint64_t bytes = sm_sub(memory.free_after_bytes, withheld_bytes(sglang, &memory));
     *pools = pools_within(sglang, stages, bytes);
+    sm_sglang_limit_graphs(sglang, pools->requests);
+    for (size_t stage = 0; stage < options->pipeline_parallel; stage++)
+        stages[stage].overhead = sm_sglang_overhead_of(sglang, stage);
     fill_memory(sglang, stages, pools);
     check_balance(sglang, &memory);
     check_pools(sglang, &stages[stage_of(sglang, memory.tightest)], &memory, pools);

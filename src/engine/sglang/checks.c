@@ -74,11 +74,44 @@ static void check_ranks(const sm_sglang *sglang)
         sm_outcome_suggest(sglang->outcome, "expert_parallel", "Give each GPU whole experts", "--ep-size %u", ranks);
 }
 
+/* model_runner_components/load_model_utils.py, and each scheme's get_min_capability in layers/quantization/. */
+static void check_gpu(const sm_sglang *sglang)
+{
+    const sm_quantization *stored = &sglang->model->quantization;
+    const sm_gpu *gpu = sglang->gpu;
+    sm_notes *refusals = &sglang->outcome->refusals;
+    if (gpu->vendor != SM_NVIDIA)
+        return;
+    unsigned needed = (stored->is_float || sglang->options.online_fp8) ? 80 : 75;
+    if (stored->method == SM_QUANT_MODELOPT && stored->weight_bits == 8)
+        needed = 89;
+    if (gpu->capability < 75)
+        sm_notes_add(refusals, "unsupported_gpu", "SGLang needs compute capability 7.5, and the %s has %u.%u.",
+                     gpu->name, gpu->capability / 10, gpu->capability % 10);
+    else if (gpu->capability < needed)
+        sm_notes_add(refusals, "unsupported_quantization",
+                     "This quantisation (%s) needs compute capability %u.%u, and the %s has %u.%u.",
+                     sglang->options.quantization, needed / 10, needed % 10, gpu->name, gpu->capability / 10,
+                     gpu->capability % 10);
+    else if (gpu->capability < 100 && sm_word_in(sglang->options.kv_cache_dtype, "nvfp4 mxfp8"))
+        sm_notes_add(refusals, "unsupported_kv_cache_dtype",
+                     "--kv-cache-dtype %s needs a Blackwell GPU, and the %s is older.", sglang->options.kv_cache_dtype,
+                     gpu->name);
+    else if (gpu->capability < 89 && strcmp(sglang->options.kv_cache_dtype, "fp8_e4m3") == 0 &&
+             strcmp(sglang->options.attention_backend, "triton") == 0)
+        sm_notes_add(refusals, "unsupported_kv_cache_dtype",
+                     "Triton attention has no fp8_e4m3 before Ada, so not on the %s; it has fp8_e5m2.", gpu->name);
+    else if (gpu->capability < 80)
+        sm_notes_add(&sglang->outcome->warnings, "old_gpu",
+                     "SGLang's kernels are built for Ampere and later, and the %s is older.", gpu->name);
+}
+
 void sm_sglang_check(const sm_sglang *sglang)
 {
     const sm_sglang_options *options = &sglang->options;
     sm_outcome *outcome = sglang->outcome;
     check_length(sglang);
+    check_gpu(sglang);
     check_ranks(sglang);
     if (options->chunked_prefill_size % options->page_size)
         sm_notes_add(&outcome->refusals, "chunk_not_in_pages",
@@ -86,7 +119,8 @@ void sm_sglang_check(const sm_sglang *sglang)
     if (sglang->model->task == SM_TASK_ENCODER_DECODER && !sglang->model->audio.present)
         sm_notes_add(&outcome->warnings, "unsupported_model", "SGLang has no text encoder-decoders such as %s.",
                      sglang->model->family);
-    if (sm_sglang_generation(sglang) && sglang->gpu->capability < 80)
-        sm_notes_add(&outcome->warnings, "old_gpu",
-                     "SGLang's kernels are built for Ampere and later, and the %s is older.", sglang->gpu->name);
+    if (sm_word_in(sglang->model->text_family, "jamba bamba zamba2 minimax minimax_m1 minimax_text_01 olmo_hybrid"))
+        sm_notes_add(&outcome->warnings, "unsupported_model",
+                     "SGLang has no %s models; this one is sized by the rules of its other hybrids.",
+                     sglang->model->text_family);
 }

@@ -89,6 +89,29 @@ static sm_status read_phase(const sm_args *args, const json_object *config, phas
     return SM_OK;
 }
 
+/* A prefill graph breaks at each layer's attention, so the engine must find one, or a mixer that it knows, in every
+ * layer (model_runner_components/cuda_graph_setup.py). */
+static bool can_break_at(const sm_model *model, const sm_layer *layer)
+{
+    return layer->attention.heads || layer->state.kind == SM_STATE_GATED_DELTA ||
+           (strcmp(model->text_family, "nemotron_h") == 0 && (layer->state.kind || layer->experts));
+}
+
+void sm_sglang_limit_graphs(sm_sglang *sglang, uint64_t requests)
+{
+    sm_sglang_options *options = &sglang->options;
+    for (size_t i = 0; i < sglang->model->layer_count; i++)
+        if (!can_break_at(sglang->model, &sglang->model->layers[i]))
+            options->prefill_graphs = (sm_sglang_graphs){0};
+
+    sm_sglang_graphs *graphs = &options->decode_graphs;
+    if (!requests || requests >= graphs->largest)
+        return;
+    const size_run *sizes = options->speculative_algorithm ? SPECULATIVE_SIZES : DECODE_SIZES;
+    uint64_t count = graphs_up_to(sizes, requests - 1).count + 1;
+    *graphs = (sm_sglang_graphs){.count = sm_min(graphs->count, count), .largest = requests};
+}
+
 static bool captures_prefill(const sm_sglang *sglang)
 {
     const sm_sglang_options *options = &sglang->options;
@@ -100,12 +123,13 @@ static bool captures_prefill(const sm_sglang *sglang)
     if (!sm_sglang_since(sglang, 10))
         return sm_args_switch(args, "--enable-piecewise-cuda-graph", false);
     bool media_allow =
-        !options->multimodal ||
-        (sm_sglang_since(sglang, 19) && sm_word_in(model->family, "qwen3_5 qwen3_5_moe cohere2_vision kimi_k25"));
+        !options->multimodal || (sm_sglang_since(sglang, 19) &&
+                                 sm_word_in(model->family, "qwen3_5 qwen3_5_moe qwen4_exp cohere2_vision kimi_k25 "
+                                                           "minimax_m3_vl paddleocr_vl glm5_next muse_glimmer"));
     bool on_trtllm = strcmp(options->attention_backend, "trtllm_mla") == 0 &&
                      strcmp(model->architecture, "DeepseekV3ForCausalLM") == 0;
     return media_allow && !on_trtllm && options->pipeline_parallel == 1 && sm_sglang_generation(sglang) &&
-           strcmp(model->text_family, "kimi_linear") != 0;
+           !sm_word_in(model->text_family, "kimi_linear deepseek_v4");
 }
 
 static sm_status read_graphs(sm_sglang *sglang, const json_object *config, sm_error *error)

@@ -6,9 +6,18 @@
 
 #define MAX_COUNT ((uint64_t)1 << 40)
 
-/* The families for which configs/model_config.py has is_hybrid_swa_model. Gemma 2 and 3 pay for whole contexts. */
-#define SPLIT_WINDOW_FAMILIES                                                                                          \
-    "llama4 gpt_oss gemma4 gemma4_text gemma4_unified mimo_v2 mimo_v2_flash step3p5 step3p7 laguna mellum"
+/* configs/model_config.py, is_hybrid_swa_model. All others, Gemma 2 and 3 among them, pay for whole contexts. */
+static bool splits_windows(const sm_model *model)
+{
+    static const char *const openings[] = {
+        "Llama4ForCond", "GptOss",      "GraniteSWA", "GraniteMoeSWA",   "IQuestQ1",       "MiMoV2",
+        "Step3p5",       "Step3p7",     "Gemma4",     "EmbeddingGemma2", "DiffusionGemma", "Laguna",
+        "Mellum",        "MuseGlimmer", "Inkling",    "UnlimitedOCR",    "Beam",           "DeepseekV4"};
+    for (size_t i = 0; i < SM_COUNT(openings); i++)
+        if (sm_starts_with(model->architecture, openings[i]))
+            return true;
+    return !*model->architecture && sm_word_in(model->family, "llama4 gpt_oss gemma4 gemma4_text");
+}
 
 /* ---- Types ---- */
 
@@ -26,6 +35,8 @@ static sm_status read_dtype(sm_sglang *sglang, sm_error *error)
         options->dtype = model->dtype;
     else
         options->dtype = sm_starts_with(model->family, "gemma") ? SM_DTYPE_BF16 : SM_DTYPE_F16;
+    if (sm_sglang_generation(sglang) && sm_sglang_generation(sglang) < 8) /* no bfloat16, whatever was asked */
+        options->dtype = SM_DTYPE_F16;
     options->element_bytes = sm_dtype_bits(options->dtype) / 8;
 
     const char *state = model->state_dtype ? sm_dtype_torch_name(model->state_dtype) : "float32";
@@ -62,7 +73,9 @@ static sm_status read_cache_dtype(sm_sglang *sglang, sm_error *error)
     if (strcmp(name, "auto") == 0) {
         bool sparse_on_blackwell = sglang->model->latent.index_size && sm_sglang_generation(sglang) >= 10;
         bool scaled = stored->kv_bits == 8 && stored->method == SM_QUANT_MODELOPT;
-        name = scaled || sparse_on_blackwell ? "fp8_e4m3" : sm_dtype_torch_name(options->dtype);
+        name = scaled || sparse_on_blackwell || sm_starts_with(sglang->model->architecture, "DeepseekV4")
+                   ? "fp8_e4m3"
+                   : sm_dtype_torch_name(options->dtype);
     }
     options->kv_cache_dtype = name;
     options->kv_element_bytes = strcmp(name, "float32") == 0 ? 4 : 2;
@@ -75,13 +88,14 @@ static sm_status read_cache_dtype(sm_sglang *sglang, sm_error *error)
 
 /* ---- Lengths ---- */
 
-/* get_context_length: a scaling that names its original length is already part of the config's. */
+/* get_context_length: a scaling that names its original length is already part of the config's. So is Gemma 3's,
+ * since transformers 5 files it under a type of layer, where the engine does not look. */
 static uint64_t longest_context(const sm_model *model)
 {
     const sm_context *context = &model->context;
     uint64_t positions = context->model_max_length ? context->model_max_length : context->max_positions;
-    bool stretches =
-        context->rope_factor > 0 && !context->rope_original_positions && strcmp(context->rope_type, "llama3") != 0;
+    bool stretches = context->rope_factor > 0 && !context->rope_original_positions &&
+                     strcmp(context->rope_type, "llama3") != 0 && !context->local_rope;
     return sm_max(1, sm_scale(positions ? positions : 2048, stretches ? context->rope_factor : 1));
 }
 
@@ -156,7 +170,7 @@ static void read_media(sm_sglang *sglang)
     const sm_model *model = sglang->model;
     const sm_args *args = sglang->input->args;
     sm_sglang_options *options = &sglang->options;
-    bool off_by_default = sm_word_in(model->family, "gemma3 llama4 step3_vl");
+    bool off_by_default = sm_word_in(model->family, "gemma3 llama4 step3_vl inkling_mm_model");
     options->multimodal =
         (model->vision.present || model->audio.present) && sm_args_switch(args, "--enable-multimodal", !off_by_default);
     options->replicate_encoder = sm_args_switch(args, "--mm-enable-dp-encoder", false);
@@ -207,15 +221,18 @@ static const char *default_backend(const sm_sglang *sglang)
         return "aiter";
     if (model->latent.index_size)
         return "dsa";
+    if (generation == 10 && sm_word_in(model->family, "falcon_h1 lfm2 lfm2_moe granitemoehybrid"))
+        return model->family[0] == 'f' ? "triton" : "flashinfer";
     if (generation == 10)
         return model->latent.kv_rank ? "trtllm_mla" : "trtllm_mha";
     if (model->task == SM_TASK_ENCODER_DECODER)
         return "flashinfer";
     if (sm_starts_with(model->family, "gemma4"))
         return "triton";
-    if (generation == 9)
+    if (generation == 9 || (generation == 8 && sm_word_in(model->family, "olmo2 olmo3 exaone4 exaone_moe")))
         return "fa3";
-    return model->latent.kv_rank || model->attention_sinks ? "triton" : "flashinfer";
+    return model->latent.kv_rank || model->attention_sinks || strcmp(model->family, "llama4") == 0 ? "triton"
+                                                                                                   : "flashinfer";
 }
 
 /* A request holds three state slots for the radix cache, and one or two more while its state is tracked. */
@@ -251,8 +268,8 @@ static sm_status read_pools(sm_sglang *sglang, sm_error *error)
     options->page_size = sm_word_in(options->attention_backend, "flashmla trtllm_mla trtllm_mha dsa nsa") ? 64 : 1;
     SM_TRY(sm_args_count(args, "--page-size", 1, 1 << 20, &options->page_size, error));
 
-    options->split_windows = sm_word_in(sglang->model->family, SPLIT_WINDOW_FAMILIES) &&
-                             !sm_args_switch(args, "--disable-hybrid-swa-memory", false);
+    options->split_windows =
+        splits_windows(sglang->model) && !sm_args_switch(args, "--disable-hybrid-swa-memory", false);
     options->swa_full_tokens_ratio = 0.8;
     SM_TRY(sm_args_real(args, "--swa-full-tokens-ratio", 1e-6, 1, &options->swa_full_tokens_ratio, error));
     return read_state_pool(sglang, error);

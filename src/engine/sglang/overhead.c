@@ -57,6 +57,30 @@ static uint64_t graphs_bytes(const sm_sglang *sglang, size_t stage, uint64_t tok
                                  sm_scale(batch, sm_sglang_constant(sglang, "graph_batch_copies"))));
 }
 
+/* Decoding keeps a float32 partial result for each head and split of the context: 8 splits, or with MLA as many as
+ * there are multiprocessors (layers/attention/triton_backend.py). */
+static uint64_t triton_partial_bytes(const sm_sglang *sglang)
+{
+    const sm_model *model = sglang->model;
+    uint64_t splits = 8, width = 0;
+    while (model->latent.kv_rank && splits < sm_min(sglang->gpu->multiprocessors, sglang->options.context_length / 32))
+        splits *= 2;
+    for (const sm_layer *layer = model->layers; layer < model->layers + model->layer_count; layer++)
+        width =
+            sm_max(width, sm_mul(layer->attention.heads, sm_max(layer->attention.value_size, model->latent.kv_rank)));
+    return sm_mul(sm_mul3(sglang->options.decode_graphs.largest, splits, width / sglang->options.sharding.attention),
+                  4);
+}
+
+/* The engine honours a window only in models that alternate it with full attention. */
+static bool has_two_kinds(const sm_model *model)
+{
+    size_t windowed = 0;
+    for (size_t i = 0; i < model->layer_count; i++)
+        windowed += model->layers[i].attention.window > 0;
+    return (windowed && windowed < model->layer_count) || model->task == SM_TASK_ENCODER_DECODER;
+}
+
 /* layers/attention/. FlashInfer has one large workspace, and for each graph a wrapper for each kind of layer. */
 static uint64_t workspace_bytes(const sm_sglang *sglang)
 {
@@ -64,10 +88,11 @@ static uint64_t workspace_bytes(const sm_sglang *sglang)
     const sm_model *model = sglang->model;
     uint64_t indices = sm_mul(options->decode_graphs.largest, options->context_length);
     if (strcmp(options->attention_backend, "triton") == 0)
-        return sm_add(sm_mul(indices, 8), sm_sglang_constant_bytes(sglang, "triton_workspace_bytes"));
+        return sm_add(sm_add(sm_mul(indices, 8), triton_partial_bytes(sglang)),
+                      sm_sglang_constant_bytes(sglang, "triton_workspace_bytes"));
     if (!sm_word_in(options->attention_backend, "flashinfer trtllm_mha trtllm_mla"))
         return sm_mul(indices / options->page_size, 4);
-    uint64_t wrappers = model->context.sliding_window || model->task == SM_TASK_ENCODER_DECODER ? 2 : 1;
+    uint64_t wrappers = has_two_kinds(model) ? 2 : 1;
     uint64_t wrapper =
         sm_mul(options->decode_graphs.count, sm_sglang_constant_bytes(sglang, "flashinfer_wrapper_bytes"));
     uint64_t shared = (sm_word_in(model->family, "qwen2 qwen3 qwen3_vl qwen3_vl_moe") ? 512 : 384) * SM_MIB;

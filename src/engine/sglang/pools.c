@@ -18,7 +18,7 @@ static uint64_t latent_bytes(const sm_sglang *sglang, const sm_attention *attent
      * Blackwell's kernels. The indexer's keys are always FP8. */
     if (options->kv_element_bytes == 1 && sm_sglang_generation(sglang) && sm_sglang_generation(sglang) < 10)
         bytes = latent->kv_rank + latent->kv_rank / SCALE_GROUP * 4 + latent->rope_size * 2;
-    return bytes + latent->index_size + latent->index_size / SCALE_GROUP * 4;
+    return bytes + (attention->borrows_index ? 0 : latent->index_size + latent->index_size / SCALE_GROUP * 4);
 }
 
 /* Every layer that attends gets a slice of the pool, even one that shares another's cache or needs none. */
@@ -108,6 +108,14 @@ static uint64_t window_cap(const sm_sglang *sglang, const sm_sglang_cell *cell)
     return sm_round_up(sm_add(sm_mul(a_request, requests_a_group(options)), in_flight), options->page_size);
 }
 
+static bool has_attention(const sm_model *model)
+{
+    for (size_t i = 0; i < model->layer_count; i++)
+        if (model->layers[i].attention.heads)
+            return true;
+    return false;
+}
+
 static void size_tokens(const sm_sglang *sglang, const sm_sglang_cell *cell, uint64_t bytes, sm_sglang_pools *pools)
 {
     const sm_sglang_options *options = &sglang->options;
@@ -118,8 +126,10 @@ static void size_tokens(const sm_sglang *sglang, const sm_sglang_cell *cell, uin
         pools->tokens = sm_sub(bytes, sm_mul(cap, cell->window_bytes)) / cell->full_bytes;
     else if (cell_bytes > 0)
         pools->tokens = sm_from_real((double)bytes / cell_bytes);
-    else /* nothing grows with the context, so tokens only number the positions */
-        pools->tokens = bytes ? sm_mul(sm_max(1, pools->state_slots), options->context_length) : 0;
+    else if (bytes && has_attention(sglang->model)) /* on another stage, which sets the number */
+        pools->tokens = UINT32_MAX;
+    else if (bytes) /* nothing grows with the context, so tokens only number the positions */
+        pools->tokens = options->max_total_tokens ? options->max_total_tokens : options->context_length;
     if (options->max_total_tokens)
         pools->tokens = sm_min(pools->tokens, options->max_total_tokens);
     pools->tokens = pools->tokens / page * page;

@@ -106,6 +106,9 @@ extern const sm_flag sm_sglang_flags[];
 sm_status sm_sglang_read_options(sm_sglang *sglang, sm_error *error);
 sm_status sm_sglang_read_fraction(sm_sglang *sglang, sm_error *error);
 
+/* Drops the graphs that the fraction allowed for, but that the loaded model or the pools' `requests` rule out. */
+void sm_sglang_limit_graphs(sm_sglang *sglang, uint64_t requests);
+
 /* The refusals that need no memory figure. */
 void sm_sglang_check(const sm_sglang *sglang);
 
@@ -163,6 +166,6 @@ uint64_t sm_sglang_doubt_bytes(const sm_sglang *sglang, const sm_sglang_weights 
 
 /* ---- budget.c: sizes the pools on every rank, and fills in the outcome ---- */
 
-sm_status sm_sglang_plan_ranks(const sm_sglang *sglang, sm_sglang_pools *pools, sm_error *error);
+sm_status sm_sglang_plan_ranks(sm_sglang *sglang, sm_sglang_pools *pools, sm_error *error);
 
 #endif
