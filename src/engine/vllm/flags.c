@@ -107,7 +107,7 @@ const sm_flag sm_vllm_flags[] = {
      "--dp-supervisor-probe-interval-s --dp-supervisor-probe-timeout-s --dp-sync-interval "
      "--expert-placement-strategy --fault-tolerance-config --fingerprint-mode --fingerprint-value "
      "--generation-config --grpc-port --guided-decoding-backend --h11-max-header-count "
-     "--h11-max-incomplete-event-size --host --io-processor-plugin --ir-op-priority --jit-monitor-mode "
+     "--h11-max-incomplete-event-size --io-processor-plugin --ir-op-priority --jit-monitor-mode "
      "--kv-cache-metrics-sample --kv-events-config --kv-offloading-backend --kv-offloading-size --load-format "
      "--log-config-file --log-level --logging-config --logits-processor-pattern --logprobs-mode "
      "--long-prefill-token-threshold --mamba-cache-philox-rounds --master-addr --master-port --max-cpu-loras "
@@ -117,7 +117,7 @@ const sm_flag sm_vllm_flags[] = {
      "--mm-encoder-fp8-scale-save-margin --mm-encoder-fp8-scale-save-path --mm-hasher-algorithm "
      "--mm-processor-cache-gb --mm-processor-cache-type --mm-shm-cache-max-object-size-mb --mm-tensor-ipc "
      "--model-loader-extra-config --nnodes -n --node-rank -r --otlp-traces-endpoint --override-generation-config "
-     "--override-pooler-config --per-request-spec-decode-metrics --pooler-config --port --prefill-schedule-interval "
+     "--override-pooler-config --per-request-spec-decode-metrics --pooler-config --prefill-schedule-interval "
      "--prefix-cache-retention-interval --prefix-caching-hash-algo --profiler-config",
      SM_FLAG_VALUE, SM_FLAG_HARMLESS},
     {"--pt-load-map-location --reasoning-config --reasoning-effort-map --reasoning-parser --reasoning-parser-plugin "
@@ -129,9 +129,12 @@ const sm_flag sm_vllm_flags[] = {
      "--tool-parser-plugin --tool-server --tool-strict-level --uds --uvicorn-log-level --watchdog-config --watermark "
      "--watermark-config --weight-transfer-config --worker-extension-cls",
      SM_FLAG_VALUE, SM_FLAG_HARMLESS},
-    {"--allowed-headers --allowed-media-domains --allowed-methods --allowed-origins --api-key "
+    {"--allowed-headers --allowed-media-domains --allowed-methods --allowed-origins "
      "--collect-detailed-traces --device-ids --ignore-patterns --lora-modules --middleware --numa-bind-cpus "
      "--numa-bind-nodes --served-model-name --sleep-preserve-parameter-names",
      SM_FLAG_LIST, SM_FLAG_HARMLESS},
+    {"--host", SM_FLAG_VALUE, SM_FLAG_HARMLESS},
+    {"--port", SM_FLAG_VALUE, SM_FLAG_HARMLESS},
+    {"--api-key $VLLM_API_KEY", SM_FLAG_LIST, SM_FLAG_HARMLESS},
     {0},
 };

@@ -1,0 +1,145 @@
+#!/usr/bin/env python3
+"""Refit the constants of vLLM and SGLang to the runs in data/runs, and judge the fit by leaving each family out.
+
+The formulas live in the program alone: each constant's effect is found by planning with `--constants`. Only the rows
+of data/constants whose origin is "fitted" are moved. Without --write nothing is changed.
+"""
+
+import argparse
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from measured import GIB, ROOT, TABLES, Plan, Run, add_options, load_runs, plan, quantile
+
+Vector = NDArray[np.float64]
+
+# What is fitted, with its weight. Ready memory is taken less weights and pool, whose errors it would repeat.
+TARGETS = {"kv_pool_bytes": 1.0, "graphs_bytes": 0.5, "ready_bytes": 0.5}
+NOISE_GIB = 0.1  # errors beyond this count in proportion, not squared, so that one odd run cannot pull the rest
+
+
+@dataclass
+class Fit:
+    program: Path
+    engine: str
+    scratch: Path
+    runs: list[Run]
+
+    def __post_init__(self) -> None:
+        self.path = ROOT / "data" / "constants" / f"{self.engine}.tsv"
+        self.rows = [line.split("\t") for line in self.path.read_text().splitlines()]
+        self.free = [row for row in self.rows if row[4:5] == ["fitted"] and not row[0].startswith("#")]
+        self.start = np.array([float(row[2]) for row in self.free])
+
+    def text(self, values: Vector) -> str:
+        for row, value in zip(self.free, values):
+            row[2] = np.format_float_positional(value, precision=3, unique=False, fractional=False, trim="-")
+        return "".join("\t".join(row) + "\n" for row in self.rows)
+
+    def plans(self, values: Vector, runs: list[Run]) -> list[Plan]:
+        path = self.scratch / "constants.tsv"
+        path.write_text(self.text(values))
+        return [plan(self.program, run, ["--constants", str(path)]) or sys.exit(f"lost {run.model}") for run in runs]
+
+    def residuals(self, values: Vector) -> Vector:
+        """Weighted errors in GiB, a row for each run."""
+        pairs = zip(self.runs, self.plans(values, self.runs))
+        return np.array([[weight * residual(run, made, key) for key, weight in TARGETS.items()] for run, made in pairs])
+
+    def linearise(self, values: Vector) -> tuple[Vector, Vector, Vector]:
+        """The errors as base + slopes @ (constants / scale)."""
+        scale = np.where(self.start > 0, self.start, [1 << 26 if row[0].endswith("bytes") else 1 for row in self.free])
+        here = self.residuals(values)
+        steps = np.diag(scale / 2)
+        slopes = np.stack([2 * (self.residuals(values + step) - here) for step in steps], axis=-1)
+        return here - slopes @ (values / scale), slopes, scale
+
+
+def residual(run: Run, made: Plan, key: str) -> float:
+    if not run.size(key) or (key == "ready_bytes" and not run.size("kv_pool_bytes")):
+        return 0
+    if key == "graphs_bytes" and run.engine != "vllm":
+        return 0
+    error = float(made["memory"][key] - run.size(key))
+    if key == "ready_bytes":
+        error -= sum(made["memory"][part] - run.size(part) for part in ("weights_bytes", "kv_pool_bytes"))
+    return error / GIB
+
+
+def solve(base: Vector, slopes: Vector) -> Vector:
+    """Robust least squares with no constant below zero. One that no run bears on becomes zero."""
+    errors, matrix = base.ravel(), slopes.reshape(base.size, -1)
+    active = np.abs(matrix).max(axis=0) > 1e-6
+    while True:
+        solution, weights = np.zeros(len(active)), np.ones(len(errors))
+        for _ in range(50):
+            solution[active] = np.linalg.lstsq(matrix[:, active] * weights[:, None], -errors * weights, rcond=None)[0]
+            weights = (1 + ((errors + matrix @ solution) / NOISE_GIB) ** 2) ** -0.25
+        if solution.min() >= 0:
+            return solution
+        active[solution.argmin()] = False
+
+
+def report(title: str, pairs: list[tuple[Run, Plan]]) -> None:
+    def errors(key: str) -> list[float]:
+        return [abs(made["memory"][key] - run.size(key)) / GIB for run, made in pairs if run.size(key)]
+
+    weights = [abs(made["memory"]["weights_bytes"] / run.size("weights_bytes") - 1) * 100 for run, made in pairs]
+    ranges = [(run.size("kv_pool_bytes"), made["kv"]) for run, made in pairs if run.size("kv_pool_bytes")]
+    inside = sum(kv["pool_low_bytes"] <= pool <= kv["pool_high_bytes"] for pool, kv in ranges)
+    width = quantile([(kv["pool_high_bytes"] - kv["pool_low_bytes"]) / GIB for _, kv in ranges], 0.5)
+    pool, ready = errors("kv_pool_bytes"), errors("ready_bytes")
+    print(
+        f"  {title:26} {len(pairs):3} runs; pool median {quantile(pool, 0.5):.3f}, p90 {quantile(pool, 0.9):.3f}, "
+        f"worst {max(pool):.2f} GiB; weights {quantile(weights, 0.5):.2f} %; "
+        + (f"ready {quantile(ready, 0.5):.3f} GiB; " if ready else "")
+        + f"{inside} of {len(ranges)} in range, {width:.2f} GiB wide"
+    )
+
+
+def refit(fit: Fit, write: bool, verbose: bool) -> None:
+    base, slopes, scale = fit.linearise(fit.start)
+    values = solve(base, slopes) * scale
+    fitted = list(zip(fit.runs, fit.plans(values, fit.runs)))
+    held_out: list[tuple[Run, Plan]] = []
+    for family in sorted({run.family for run in fit.runs}):
+        kept = np.array([run.family != family for run in fit.runs])
+        left = [run for run in fit.runs if run.family == family]
+        held_out += zip(left, fit.plans(solve(base[kept], slopes[kept]) * scale, left))
+
+    print(f"{fit.engine}: {len(values)} constants, {len({run.family for run in fit.runs})} families")
+    for row, old, new in zip(fit.free, fit.start, values):
+        print(f"  {row[0]:32} {row[1]:8} {old:12.4g} -> {new:.3g}")
+    for table in TABLES:
+        for title, pairs in (("fitted", fitted), ("family left out", held_out)):
+            if chosen := [pair for pair in pairs if pair[0].table == table]:
+                report(f"{table}, {title}", chosen)
+    for run, made in fitted if verbose else []:
+        cells = "  ".join(f"{key[:-6]} {residual(run, made, key):+.2f}" for key in ("weights_bytes", *TARGETS))
+        print(f"  {run.cells['id']:60} {cells}")
+    if write:
+        fit.path.write_text(fit.text(values))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("engines", nargs="*", metavar="ENGINE", default=["vllm", "sglang"])
+    parser.add_argument("--write", action="store_true", help="save the constants; rebuild to use them")
+    parser.add_argument("--verbose", action="store_true", help="print each run's errors in GiB")
+    add_options(parser)
+    options = parser.parse_args()
+    for engine in options.engines:
+        with tempfile.TemporaryDirectory() as scratch:
+            runs = load_runs(options, Path(scratch), engine)
+            if not runs:
+                sys.exit(f"no run of {engine} could be planned with {options.program}")
+            refit(Fit(options.program, engine, Path(scratch), runs), options.write, options.verbose)
+
+
+if __name__ == "__main__":
+    main()
