@@ -23,7 +23,10 @@ static uint64_t layer_elements(const sm_vllm *vllm, const sm_layer *layer)
     uint64_t mlp = sm_mul(sm_vllm_shard(vllm, layer->mlp_size), vllm->model->gated_mlp ? 3 : 2);
     uint64_t inner = sm_mul(layer->state.heads, layer->state.head_size);
     uint64_t mixer = sm_vllm_shard(vllm, sm_mul(2, sm_add(layer->state.conv_width, inner)));
-    return sm_max(sm_max(mlp, mixer), attention_elements(vllm, &layer->attention));
+    /* Experts that span data-parallel ranks take in, and give out, the tokens of them all. */
+    uint64_t replicas = layer->experts && vllm->options.data_parallel > 1 ? vllm->options.data_parallel : 0;
+    uint64_t gathered = sm_mul3(2, replicas, vllm->model->hidden_size);
+    return sm_max(sm_max(sm_max(mlp, gathered), mixer), attention_elements(vllm, &layer->attention));
 }
 
 uint64_t sm_vllm_forward_token_bytes(const sm_vllm *vllm, size_t stage)
@@ -106,6 +109,18 @@ static uint64_t sampler_bytes(const sm_vllm *vllm, uint64_t logit_bytes)
     return sm_add(sm_mul(rows, row_bytes), batch_bytes(vllm, hidden));
 }
 
+/* The second runner's warm-up verifies every draft token of a full batch, and takes their float32 copies in chunks of
+ * 1 GiB (v1/worker/gpu/spec_decode/rejection_sampler.py). Profiling does not see it. */
+static uint64_t verifier_bytes(const sm_vllm *vllm)
+{
+    const sm_vllm_options *options = &vllm->options;
+    if (!options->runner_v2 || !options->draft_tokens)
+        return 0;
+    uint64_t rows = sm_min(options->max_num_seqs * (1 + options->draft_tokens), options->max_num_batched_tokens);
+    uint64_t logits = sm_mul(rows, vllm->model->vocab_size);
+    return sm_add(sm_mul(logits, options->element_bytes), 2 * sm_min(sm_mul(logits, 4), SM_GIB));
+}
+
 /* ---- What stays allocated ---- */
 
 /* Two buffers with a row for every token and chosen expert (workspace_shapes in layers/fused_moe/experts/). Data
@@ -126,8 +141,7 @@ static uint64_t expert_workspace_bytes(const sm_vllm *vllm, const sm_layer *laye
  * context (v1/attention/backends/mla/triton_mla.py). */
 static uint64_t latent_workspace_bytes(const sm_vllm *vllm, const sm_vllm_traits *traits)
 {
-    unsigned generation = sm_vllm_generation(vllm);
-    if (!traits->latent || !vllm->gpu || generation == 9 || generation == 10 || !sm_vllm_since(vllm, 29))
+    if (!traits->latent || sm_vllm_backend_of(vllm, traits) != SM_VLLM_BACKEND_TRITON || !sm_vllm_since(vllm, 29))
         return 0;
     uint64_t splits = 1;
     while (splits < vllm->options.max_model_len / 512)
@@ -186,10 +200,11 @@ sm_vllm_activations sm_vllm_activations_of(const sm_vllm *vllm, size_t stage, co
         .buffer_bytes = buffer_bytes(vllm, stage),
         .workspace_bytes = workspace_bytes(vllm, stage, &traits),
         .warm_bytes = sm_max(profiled.peak_bytes, sm_add(profiled.held_bytes, sm_max(forward, sampler))),
-        .sampler_bytes = last ? sampler_bytes(vllm, full_logit_bytes(vllm)) : 0,
+        .sampler_bytes = last ? sm_max(sampler_bytes(vllm, full_logit_bytes(vllm)), verifier_bytes(vllm)) : 0,
         .encoder_bytes = served.peak_bytes,
     };
     result.profile_bytes = sm_max(result.warm_bytes, compile_bytes(vllm, weights));
-    result.serving_bytes = sm_max(served.peak_bytes, sm_max(forward, result.sampler_bytes));
+    uint64_t encoder_segments = sm_scale(served.peak_bytes, sm_vllm_constant(vllm, "encoder_segment_share"));
+    result.serving_bytes = sm_max(encoder_segments, sm_max(forward, result.sampler_bytes));
     return result;
 }

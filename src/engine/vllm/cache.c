@@ -145,9 +145,10 @@ static uint64_t backend_block_tokens(const sm_vllm *vllm, const sm_vllm_traits *
         return 128;
     if (!traits->latent)
         return 16;
-    if (vllm->model->latent.index_size || (sm_vllm_generation(vllm) == 9 && vllm->options.kv_element_bytes < 2))
+    sm_vllm_backend backend = sm_vllm_backend_of(vllm, traits);
+    if (vllm->model->latent.index_size || backend == SM_VLLM_BACKEND_FLASH_MLA)
         return 64;
-    return sm_vllm_generation(vllm) == 10 ? 32 : 16;
+    return backend == SM_VLLM_BACKEND_FLASHINFER ? 32 : 16;
 }
 
 /* Whether a prefill leaves a state behind in a block of its own: Mamba 2, and gated delta on FlashInfer (0.33). */
@@ -371,22 +372,6 @@ static uint64_t state_share_bytes(const sm_vllm *vllm, const sm_vllm_cache *cach
     return sm_scale(vllm->outcome->memory.kv_pool_bytes, share < 1 ? share : 1);
 }
 
-/* A connector stores each rank's pages of each group under a key of their own. */
-static void describe_saved_block(const sm_vllm *vllm, const sm_vllm_cache *cache)
-{
-    uint64_t tokens = 0, bytes = 0, groups = 0, ranks = vllm->options.tensor_parallel;
-    for (size_t i = 0; i < cache->bucket_count; i++)
-        tokens = sm_max(tokens, cache->buckets[i].block_tokens);
-    for (const sm_vllm_bucket *bucket = cache->buckets; bucket < cache->buckets + cache->bucket_count; bucket++) {
-        uint64_t blocks = sm_ceil_div(tokens, bucket->block_tokens);
-        bytes = sm_add(bytes, sm_mul3(blocks, bucket->layers, bucket->page_bytes));
-        groups = sm_add(groups, sm_mul(blocks, bucket->groups));
-    }
-    vllm->outcome->saved_block.tokens = tokens;
-    vllm->outcome->saved_block.bytes = sm_mul(bytes, ranks);
-    vllm->outcome->saved_block.keys = sm_mul3(cache->one_group ? 1 : groups, ranks, vllm->options.pipeline_parallel);
-}
-
 static void refuse_pool(sm_vllm *vllm, const sm_vllm_cache *cache, uint64_t blocks)
 {
     const sm_vllm_options *options = &vllm->options;
@@ -429,7 +414,7 @@ void sm_vllm_cache_settle(sm_vllm *vllm, const sm_vllm_cache *cache, size_t stag
     outcome->kv.max_concurrency = (double)blocks / (double)needed;
     outcome->kv.usable_tokens = sm_scale(options->max_model_len, outcome->kv.max_concurrency);
     outcome->kv.pool_tokens = printed_tokens(vllm, cache, blocks);
-    describe_saved_block(vllm, cache);
+    sm_vllm_describe_saved_block(vllm, cache);
     if (!options->hybrid_manager && !cache->one_group)
         sm_notes_add(&outcome->refusals, "needs_hybrid_manager",
                      "The model's layers keep different kinds of cache, which needs the hybrid KV cache manager; "

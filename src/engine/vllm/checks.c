@@ -31,19 +31,9 @@ static void check_length(const sm_vllm *vllm)
 
 static void check_dtype(const sm_vllm *vllm)
 {
-    sm_notes *refusals = &vllm->outcome->refusals;
-    bool before_ampere = sm_vllm_generation(vllm) && sm_vllm_generation(vllm) < 8;
-    if (vllm->options.dtype == SM_DTYPE_F16 && sm_word_in(vllm->model->family, "gemma2 gemma3 gemma3_text plamo2 glm4"))
-        sm_notes_add(refusals, "unsupported_dtype", "%s overflows in float16; use --dtype bfloat16 or float32.",
-                     vllm->model->family);
-    if (vllm->options.dtype == SM_DTYPE_BF16 && before_ampere)
-        sm_notes_add(refusals, "unsupported_dtype", "The %s has no bfloat16; use --dtype half.", vllm->gpu->name);
-    if (vllm->model->quantization.method == SM_QUANT_MXFP4 && before_ampere)
-        sm_notes_add(refusals, "unsupported_quantization", "MXFP4 needs an Ampere GPU or later, and the %s is older.",
-                     vllm->gpu->name);
-    if (sm_vllm_generation(vllm) && vllm->gpu->capability < 75)
-        sm_notes_add(&vllm->outcome->warnings, "old_gpu", "vLLM's recent wheels have no kernels for the %s.",
-                     vllm->gpu->name);
+    if (vllm->options.dtype == SM_DTYPE_F16 && sm_vllm_overflows_float16(vllm->model))
+        sm_notes_add(&vllm->outcome->refusals, "unsupported_dtype",
+                     "%s overflows in float16; use --dtype bfloat16 or float32.", vllm->model->family);
 }
 
 static void check_batch(const sm_vllm *vllm)
@@ -73,28 +63,10 @@ static void check_batch(const sm_vllm *vllm)
 
 /* ---- Ranks ---- */
 
-/* The first of the model's sizes that `ranks` does not divide, or NULL. */
-static const char *indivisible(const sm_vllm *vllm, uint64_t ranks, uint64_t *size)
+static const char *indivisible(const sm_vllm *vllm, const sm_model *model, uint64_t ranks, uint64_t *size)
 {
-    const sm_model *model = vllm->model;
-    for (const sm_layer *layer = model->layers; layer < model->layers + model->layer_count; layer++) {
-        if ((*size = layer->attention.heads) % ranks)
-            return "number of attention heads";
-    }
-    if ((*size = sm_round_up(model->vocab_size, 64)) % ranks)
-        return "padded vocabulary";
-    for (const sm_layer *layer = model->layers; layer < model->layers + model->layer_count; layer++) {
-        *size = layer->attention.kv_heads;
-        if (*size % ranks && ranks % *size)
-            return "number of KV heads";
-        if ((*size = layer->state.heads) % ranks)
-            return "number of recurrent heads";
-        if ((*size = layer->mlp_size) % ranks)
-            return "MLP width";
-        if ((*size = layer->expert_size) % ranks && !vllm->options.expert_parallel)
-            return "expert width";
-    }
-    return NULL;
+    sm_sharding sharding = sm_vllm_sharding(vllm, ranks);
+    return sm_sharding_obstacle(&sharding, model, size);
 }
 
 /* A rank's slice of a quantised matrix must hold whole groups of scales. */
@@ -123,17 +95,27 @@ static void check_scale_groups(const sm_vllm *vllm)
 
 static void check_tensor_parallel(const sm_vllm *vllm)
 {
-    uint64_t ranks = vllm->options.tensor_parallel, size;
-    const char *what = indivisible(vllm, ranks, &size);
+    const sm_vllm_options *options = &vllm->options;
+    const sm_model *model = vllm->model;
+    uint64_t ranks = options->tensor_parallel, size;
+    const char *what = indivisible(vllm, model, ranks, &size);
+    if (!what && options->draft)
+        what = indivisible(vllm, model = options->draft, ranks, &size);
     if (!what) {
         check_scale_groups(vllm);
         return;
     }
-    sm_notes_add(&vllm->outcome->refusals, "not_divisible",
-                 "The model's %s, %s, is not divisible by --tensor-parallel-size %s.", what, sm_count_text(size).text,
-                 sm_count_text(ranks).text);
+    bool across_replicas = strcmp(what, "expert width") == 0 && options->data_parallel > 1;
+    sm_notes_add(&vllm->outcome->refusals, "not_divisible", "The %s's %s, %s, is not divisible by %s %s.",
+                 model == vllm->model ? "model" : "draft model", what, sm_count_text(size).text,
+                 across_replicas ? "the number of tensor- and data-parallel ranks," : "--tensor-parallel-size",
+                 sm_count_text(across_replicas ? ranks * options->data_parallel : ranks).text);
+    if (across_replicas)
+        sm_outcome_suggest(vllm->outcome, "expert_parallel", "Give each GPU whole experts", "--enable-expert-parallel");
+    if (ranks == 1)
+        return;
     uint64_t fewer = ranks - 1;
-    while (fewer > 1 && indivisible(vllm, fewer, &size))
+    while (fewer > 1 && indivisible(vllm, model, fewer, &size))
         fewer--;
     sm_outcome_suggest(vllm->outcome, "fewer_gpus", "Split over a number of GPUs that divides the model",
                        "--tensor-parallel-size %llu", (unsigned long long)fewer);
@@ -149,9 +131,11 @@ static void check_other_parallel(const sm_vllm *vllm)
     sm_vllm_traits traits = sm_vllm_traits_of(vllm->model);
     if (options->expert_parallel && !traits.experts)
         sm_notes_add(refusals, "no_experts", "--enable-expert-parallel needs a mixture of experts, and this is none.");
-    if (options->pipeline_parallel > 1 && vllm->model->task != SM_TASK_DECODER)
-        sm_notes_add(refusals, "unsupported_parallelism",
-                     "vLLM has no pipeline parallelism for models with an encoder.");
+    bool unsplit = vllm->model->task != SM_TASK_DECODER || /* classes without SupportsPP */
+                   sm_word_in(vllm->model->family, "phi4mm idefics3 smolvlm gemma3n gemma3n_text mamba2 zamba2");
+    if (options->pipeline_parallel > 1 && unsplit)
+        sm_notes_add(refusals, "unsupported_parallelism", "vLLM has no pipeline parallelism for %s.",
+                     vllm->model->family);
     else if (options->pipeline_parallel > sm_max(1, vllm->model->layer_count))
         sm_notes_add(refusals, "unsupported_parallelism", "--pipeline-parallel-size exceeds the model's %zu layers.",
                      vllm->model->layer_count);
@@ -161,6 +145,9 @@ static void check_other_parallel(const sm_vllm *vllm)
         sm_notes_add(refusals, "unsupported_parallelism",
                      "--decode-context-parallel-size must divide the number of ranks that share a KV head, here %s.",
                      sm_count_text(sm_max(1, copies)).text);
+    else if (options->context_parallel > 1 && traits.sliding && options->sliding_window && options->hybrid_manager)
+        sm_notes_add(refusals, "unsupported_parallelism",
+                     "--decode-context-parallel-size does not work with sliding windows.");
 }
 
 static void check_speculation(const sm_vllm *vllm)
@@ -170,19 +157,40 @@ static void check_speculation(const sm_vllm *vllm)
     if (options->drafter == SM_VLLM_DRAFT_MTP && !vllm->model->draft_layers)
         sm_notes_add(refusals, "no_draft_layers",
                      "Speculation by MTP needs prediction layers, and the model has none.");
+    uint64_t layers = options->drafter == SM_VLLM_DRAFT_MTP ? vllm->model->draft_layers : 0;
+    if (layers && options->draft_tokens > layers && options->draft_tokens % layers)
+        sm_notes_add(refusals, "draft_tokens", "num_speculative_tokens must be a multiple of the model's %s MTP layers.",
+                     sm_count_text(layers).text);
     if (options->drafter == SM_VLLM_DRAFT_MODEL && options->draft->vocab_size != vllm->model->vocab_size)
         sm_notes_add(refusals, "draft_vocabulary", "The draft model's vocabulary, %s, differs from the model's, %s.",
                      sm_count_text(options->draft->vocab_size).text, sm_count_text(vllm->model->vocab_size).text);
 }
 
+static void check_features(const sm_vllm *vllm)
+{
+    const sm_vllm_options *options = &vllm->options;
+    sm_notes *refusals = &vllm->outcome->refusals;
+    if (options->state_mode == SM_VLLM_STATE_ALIGN && !options->chunked_prefill) {
+        sm_notes_add(refusals, "needs_chunked_prefill", "Prefix caching of recurrent state needs chunked prefill.");
+        sm_outcome_suggest(vllm->outcome, "no_prefix_caching", "Do without prefix caching",
+                           "--no-enable-prefix-caching");
+    }
+    const char *without_lora = "bloom dbrx deepseek_vl_v2 falcon gemma3n gemma3n_text gptj kimi_vl llava_onevision "
+                               "mamba mamba2 phi3_v qwen2_audio stablelm zamba2"; /* classes without SupportsLoRA */
+    if (options->lora_slots && sm_word_in(vllm->model->family, without_lora))
+        sm_notes_add(refusals, "unsupported_lora", "vLLM has no LoRA for %s.", vllm->model->family);
+}
+
 void sm_vllm_check(const sm_vllm *vllm)
 {
+    sm_vllm_check_kernels(vllm);
     check_dtype(vllm);
     check_length(vllm);
     check_speculation(vllm);
     check_batch(vllm);
     check_tensor_parallel(vllm);
     check_other_parallel(vllm);
+    check_features(vllm);
     if (vllm->model->text_encoder.present)
         sm_notes_add(&vllm->outcome->warnings, "needs_plugin",
                      "vLLM runs text encoder-decoders such as %s only through a plugin.", vllm->model->family);

@@ -12,7 +12,7 @@
 typedef struct stage_costs {
     sm_vllm_weights weights;
     sm_vllm_activations activations;
-    uint64_t graphs_bytes;
+    sm_vllm_graphs graphs;
     uint64_t runtime_bytes; /* outside PyTorch, and inside the budget */
     uint64_t charged_bytes; /* all that the budget pays before the pool */
     uint64_t doubt_bytes;
@@ -28,12 +28,28 @@ static bool is_hopper_or_later(const sm_vllm *vllm)
     return sm_vllm_generation(vllm) == 9 || sm_vllm_generation(vllm) == 10;
 }
 
+static uint64_t resident_threads(const sm_gpu *gpu)
+{
+    bool large = gpu->capability == 70 || gpu->capability == 80 || (gpu->capability >= 90 && gpu->capability < 110);
+    return sm_mul(gpu->multiprocessors, large ? 2048 : gpu->capability == 75 ? 1024 : 1536);
+}
+
+/* Replicas of a dense model are engines apart; those of a mixture share its experts. */
+static bool uses_nccl(const sm_vllm *vllm)
+{
+    const sm_vllm_options *options = &vllm->options;
+    return options->tensor_parallel * options->pipeline_parallel > 1 ||
+           (options->data_parallel > 1 && sm_vllm_traits_of(vllm->model).experts);
+}
+
 /* Taken before the baseline. The context reserves a stack for every thread that the GPU can run. */
 static uint64_t context_bytes(const sm_vllm *vllm, const sm_gpu *gpu)
 {
-    const sm_vllm_options *options = &vllm->options;
-    uint64_t bytes = sm_mul(gpu->multiprocessors, constant_bytes(vllm, "context_multiprocessor_bytes"));
-    if (options->tensor_parallel * options->pipeline_parallel * options->data_parallel > 1)
+    uint64_t bytes = sm_add(constant_bytes(vllm, "context_bytes"),
+                            sm_mul(resident_threads(gpu), constant_bytes(vllm, "context_thread_bytes")));
+    if (is_hopper_or_later(vllm))
+        bytes = sm_add(bytes, constant_bytes(vllm, "hopper_context_bytes"));
+    if (uses_nccl(vllm))
         bytes = sm_add(bytes, constant_bytes(vllm, is_hopper_or_later(vllm) ? "nccl_nvswitch_bytes" : "nccl_bytes"));
     return bytes;
 }
@@ -60,15 +76,14 @@ static uint64_t runtime_bytes(const sm_vllm *vllm, size_t stage)
 static stage_costs costs_of(const sm_vllm *vllm, size_t stage)
 {
     stage_costs costs = {.weights = sm_vllm_weights_of(vllm, stage),
-                         .graphs_bytes = sm_vllm_graphs_bytes(vllm, stage),
+                         .graphs = sm_vllm_graphs_of(vllm, stage),
                          .runtime_bytes = runtime_bytes(vllm, stage)};
     costs.activations = sm_vllm_activations_of(vllm, stage, &costs.weights);
     uint64_t reserve =
         sm_add(sm_add(costs.activations.profile_bytes, costs.activations.workspace_bytes), costs.runtime_bytes);
     if (sm_vllm_since(vllm, 27)) /* which charges all that the device lost, where earlier releases added up parts */
         reserve = sm_add(reserve, costs.activations.buffer_bytes);
-    if (vllm->options.estimate_graphs && vllm->options.largest_graph)
-        reserve = sm_add(reserve, costs.graphs_bytes);
+    reserve = sm_add(reserve, costs.graphs.estimate_bytes);
     costs.charged_bytes = sm_add(costs.weights.bytes, sm_add_signed(reserve, vllm->input->corrections.reserve_bytes));
     return costs;
 }
@@ -122,15 +137,22 @@ static uint64_t cached_bytes(const sm_vllm *vllm, const stage_costs *costs)
     return vllm->options.runner_v2 && vllm->options.largest_graph ? 0 : costs->activations.sampler_bytes;
 }
 
+/* Repacking MXFP4 experts for Hopper leaves holes too small for the sampler, which no figure of the engine shows. */
+static uint64_t stranded_bytes(const sm_vllm *vllm)
+{
+    bool repacks = vllm->model->quantization.method == SM_QUANT_MXFP4 && sm_vllm_generation(vllm) == 9;
+    return repacks ? constant_bytes(vllm, "repacking_holes_bytes") : 0;
+}
+
 static sm_breakdown breakdown_of(const sm_vllm *vllm, const stage_costs *costs, size_t rank, uint64_t pool_bytes)
 {
     uint64_t kept = sm_add(costs->activations.buffer_bytes, costs->activations.workspace_bytes);
-    uint64_t runtime = sm_add(costs->runtime_bytes, context_bytes(vllm, gpu_of(vllm, rank)));
+    uint64_t runtime = sm_add(sm_add(costs->runtime_bytes, stranded_bytes(vllm)), context_bytes(vllm, gpu_of(vllm, rank)));
     return (sm_breakdown){
         .weights_bytes = costs->weights.bytes,
         .kv_pool_bytes = pool_bytes,
         .activations_bytes = sm_add(kept, cached_bytes(vllm, costs)),
-        .graphs_bytes = costs->graphs_bytes,
+        .graphs_bytes = costs->graphs.bytes,
         .runtime_bytes = sm_add_signed(runtime, vllm->input->corrections.ready_bytes),
     };
 }
@@ -169,8 +191,10 @@ static void fill_memory(const sm_vllm *vllm, const stage_costs *costs)
     outcome->memory.runtime_bytes = device->runtime_bytes;
     outcome->memory.offloaded_bytes = costs->weights.offloaded_bytes;
     outcome->memory.ready_bytes = sm_breakdown_total(device);
-    outcome->memory.peak_bytes =
-        sm_add(outcome->memory.ready_bytes, sm_sub(activations->serving_bytes, cached_bytes(vllm, costs)));
+    /* PyTorch gives back what it has cached before it lets an allocation fail. */
+    uint64_t growth = sm_sub(activations->serving_bytes, cached_bytes(vllm, costs));
+    growth = sm_min(growth, sm_from_real(spare_bytes(vllm, outcome->fullest)));
+    outcome->memory.peak_bytes = sm_add(outcome->memory.ready_bytes, growth);
 }
 
 /* ---- Refusals and risks ---- */
@@ -231,9 +255,8 @@ static void check_warm_up(const sm_vllm *vllm, const stage_costs *costs)
     const sm_vllm_options *options = &vllm->options;
     double spare = spare_bytes(vllm, outcome->fullest);
     if (options->runner_v2 && options->largest_graph) /* whose sampler is warmed up before the graphs exist */
-        spare -= (double)sm_sub(costs->activations.sampler_bytes, costs->graphs_bytes);
-    /* Capture left as much again in fragments as it allocated, in the start-ups that died here. */
-    double wanted = (double)costs->graphs_bytes * (options->estimate_graphs ? 0.25 : 1.25);
+        spare -= (double)sm_sub(costs->activations.sampler_bytes, costs->graphs.bytes);
+    double wanted = (double)costs->graphs.bytes / 5; /* by which their size may be missed */
     if (spare >= wanted || outcome->refusals.count)
         return;
     if (spare < 0) {
@@ -311,8 +334,7 @@ static void plan_stages(sm_vllm *vllm, const sm_vllm_cache *cache, stage_costs *
 
     const sm_vllm_options *options = &vllm->options;
     if (cache->bucket_count && !options->kv_cache_memory_bytes && !options->num_gpu_blocks_override) {
-        uint64_t doubt = sm_vllm_doubt_bytes(vllm, &fullest->weights, &fullest->activations,
-                                             options->estimate_graphs ? fullest->graphs_bytes : 0);
+        uint64_t doubt = sm_vllm_doubt_bytes(vllm, &fullest->weights, &fullest->activations, &fullest->graphs);
         for (size_t stage = 0; stage < options->pipeline_parallel; stage++)
             stages[stage].doubt_bytes = doubt;
         fill_range(vllm, cache, stages);

@@ -23,6 +23,14 @@ static const graph_mode modes[] = {
     {"FULL_AND_PIECEWISE", true, true, false},
 };
 
+/* Some models cut their graphs at attention as they run, and are never compiled (config/vllm.py). */
+static bool breaks_graphs(const sm_vllm *vllm)
+{
+    bool usual = sm_vllm_since(vllm, 32) && sm_vllm_generation(vllm) &&
+                 sm_word_in(vllm->model->text_family, "deepseek_v32 deepseek_v4 glm_moe_dsa kimi_linear");
+    return sm_vllm_variable_switch(vllm, "VLLM_USE_BREAKABLE_CUDAGRAPH", usual);
+}
+
 static sm_status read_mode(sm_vllm *vllm, const json_object *config, graph_mode *mode, sm_error *error)
 {
     const sm_args *args = vllm->input->args;
@@ -53,7 +61,9 @@ static sm_status read_mode(sm_vllm *vllm, const json_object *config, graph_mode 
         *mode = modes[1];
     if ((mode->full || mode->piecewise) && vllm->model->task == SM_TASK_ENCODER_DECODER)
         *mode = modes[3];
-    mode->piecewise &= vllm->options.compiled;
+    bool breakable = breaks_graphs(vllm);
+    mode->piecewise &= vllm->options.compiled || breakable;
+    vllm->options.compiled &= !breakable;
     return SM_OK;
 }
 
@@ -139,21 +149,17 @@ sm_status sm_vllm_read_graphs(sm_vllm *vllm, sm_error *error)
 static uint64_t split_attention_bytes(const sm_vllm *vllm, const sm_vllm_traits *traits)
 {
     const sm_vllm_options *options = &vllm->options;
-    bool other_backend = sm_vllm_has_image_prefix(vllm) || (!traits->latent && traits->largest_head > 256);
-    if (sm_vllm_generation(vllm) != 9 || !traits->attention || options->element_bytes != 2 || other_backend)
+    if (sm_vllm_backend_of(vllm, traits) != SM_VLLM_BACKEND_FLASH_3)
         return 0;
     uint64_t head_size = traits->latent ? vllm->model->latent.kv_rank : traits->attention->value_size;
     return sm_mul(sm_mul3(options->largest_full_graph, sm_vllm_shard(vllm, traits->attention->heads), head_size),
                   32 * 4);
 }
 
-/* FlashInfer is the backend on data-centre Blackwell, and off Hopper the first that reads a quantised cache. */
+/* VLLM_FLASHINFER_WORKSPACE_BUFFER_SIZE, allocated with the first batch of attention, which profiling skips. */
 static uint64_t flashinfer_bytes(const sm_vllm *vllm, const sm_vllm_traits *traits)
 {
-    unsigned generation = sm_vllm_generation(vllm);
-    bool quantised = vllm->options.kv_element_bytes < 2 && !vllm->options.kv_head_scale_bytes && !traits->latent;
-    bool used = generation == 10 || (quantised && generation >= 8 && generation != 9);
-    return used && traits->attention ? 394 * SM_MIB : 0; /* VLLM_FLASHINFER_WORKSPACE_BUFFER_SIZE */
+    return sm_vllm_backend_of(vllm, traits) == SM_VLLM_BACKEND_FLASHINFER ? 394 * SM_MIB : 0;
 }
 
 /* The second runner warms each size up as a batch of prefills, and Triton's gated delta rule, which runs where
@@ -169,8 +175,8 @@ static uint64_t delta_prefill_bytes(const sm_vllm *vllm, const sm_state *state)
     return sm_scale(bytes, sm_vllm_constant(vllm, "delta_state_copies"));
 }
 
-/* The driver keeps a node for every kernel of every graph, so the cost goes with graphs times blocks of layers. */
-static uint64_t node_bytes(const sm_vllm *vllm, size_t stage)
+/* The driver keeps a node for every kernel of every graph, so the cost of one goes with its blocks of layers. */
+static uint64_t graph_node_bytes(const sm_vllm *vllm, size_t stage)
 {
     const sm_vllm_options *options = &vllm->options;
     double blocks = 0, expert_blocks = 0;
@@ -182,21 +188,43 @@ static uint64_t node_bytes(const sm_vllm *vllm, size_t stage)
     }
     if (options->drafter > SM_VLLM_DRAFT_LOOKUP && sm_vllm_is_last(vllm, stage))
         blocks += 2 * (double)(options->draft ? options->draft->layer_count : 1);
-    double graph_bytes = blocks * sm_vllm_constant(vllm, "graph_block_bytes") +
-                         expert_blocks * sm_vllm_constant(vllm, "graph_expert_block_bytes");
-    return sm_scale(options->piecewise_graphs + options->full_graphs, graph_bytes);
+    return sm_from_real(blocks * sm_vllm_constant(vllm, "graph_block_bytes") +
+                        expert_blocks * sm_vllm_constant(vllm, "graph_expert_block_bytes"));
 }
 
-uint64_t sm_vllm_graphs_bytes(const sm_vllm *vllm, size_t stage)
+/* The second runner's estimate captures every piecewise graph but only two full ones, and takes the second's cost,
+ * at least 1 MiB, for each of the rest (v1/worker/gpu/cudagraph_utils.py). That cost comes out negative, since
+ * capture first frees what the eager run before it had cached; so that memory is counted once more, unless it
+ * happened to lie in segments that were in use. */
+static void estimate_by_sample(const sm_vllm *vllm, uint64_t node_bytes, uint64_t eager_bytes, sm_vllm_graphs *graphs)
+{
+    uint64_t unsampled = sm_sub(vllm->options.full_graphs, 1);
+    graphs->estimate_bytes = sm_add(sm_sub(graphs->bytes, sm_mul(unsampled, node_bytes)), sm_mul(unsampled, SM_MIB));
+    if (!unsampled)
+        return;
+    graphs->estimate_bytes =
+        sm_add(graphs->estimate_bytes, sm_scale(eager_bytes, sm_vllm_constant(vllm, "graph_recount_share")));
+    graphs->chance_bytes = eager_bytes / 2;
+}
+
+sm_vllm_graphs sm_vllm_graphs_of(const sm_vllm *vllm, size_t stage)
 {
     const sm_vllm_options *options = &vllm->options;
     sm_vllm_traits traits = sm_vllm_traits_of(vllm->model);
-    uint64_t bytes = flashinfer_bytes(vllm, &traits);
+    sm_vllm_graphs graphs = {.bytes = flashinfer_bytes(vllm, &traits)};
     if (!options->largest_graph)
-        return bytes;
+        return graphs;
     /* All graphs share one pool, which the largest batch sizes. */
-    uint64_t batch = sm_mul(options->largest_graph, sm_vllm_forward_token_bytes(vllm, stage));
-    bytes = sm_add(bytes, sm_scale(batch, sm_vllm_constant(vllm, "graph_batch_copies")));
-    bytes = sm_add(bytes, sm_add(split_attention_bytes(vllm, &traits), delta_prefill_bytes(vllm, traits.state)));
-    return sm_add(bytes, node_bytes(vllm, stage));
+    uint64_t token_bytes = sm_vllm_forward_token_bytes(vllm, stage), split = split_attention_bytes(vllm, &traits);
+    uint64_t pool = sm_scale(sm_mul(options->largest_graph, token_bytes), sm_vllm_constant(vllm, "graph_batch_copies"));
+    pool = sm_add(pool, sm_add(split, delta_prefill_bytes(vllm, traits.state)));
+    uint64_t node_bytes = graph_node_bytes(vllm, stage);
+    uint64_t driver = sm_add(sm_mul(options->piecewise_graphs + options->full_graphs, node_bytes),
+                             sm_from_real(sm_vllm_constant(vllm, "graph_kernels_bytes")));
+    graphs.estimate_bytes = graphs.bytes = sm_add(graphs.bytes, sm_add(pool, driver));
+    if (options->runner_v2)
+        estimate_by_sample(vllm, node_bytes, sm_add(split, sm_mul(options->largest_full_graph, token_bytes)), &graphs);
+    if (!options->estimate_graphs)
+        graphs.estimate_bytes = graphs.chance_bytes = 0;
+    return graphs;
 }

@@ -220,10 +220,12 @@ static uint64_t batch_items(const sm_vllm *vllm, const item *largest)
     return sm_max(1, sm_min(by_budget, sm_mul(options->max_num_seqs, in_prompt)));
 }
 
-static bool has_gated_tower(const sm_model *model)
+/* A gate and its product make three inner tensors. So does QuickGELU, which runs as plain PyTorch operations once
+ * compilation has turned the engine's own kernel off (layers/activation.py). */
+static uint64_t inner_tensors(const sm_vllm *vllm, const sm_encoder *encoder)
 {
-    return sm_word_in(model->family, "qwen2_5_vl qwen2_5_omni gemma4 glm4v glm4v_moe") ||
-           strcmp(model->vision.family, "pixtral") == 0;
+    bool quick = sm_word_in(encoder->family, "qwen2_vl qwen2_vl_vision clip_vision_model") && vllm->options.compiled;
+    return encoder->gated_mlp || quick ? 3 : 2;
 }
 
 /* A tower runs uncompiled, and peaks inside an MLP: its inner tensors, and several copies of the hidden state. */
@@ -231,7 +233,7 @@ static uint64_t tower_patch_elements(const sm_vllm *vllm, const sm_encoder *enco
 {
     const sm_model *model = vllm->model;
     bool is_vision = encoder == &model->vision;
-    uint64_t inner = sm_mul(encoder->mlp_size, is_vision && has_gated_tower(model) ? 3 : 2);
+    uint64_t inner = sm_mul(encoder->mlp_size, inner_tensors(vllm, encoder));
     if (is_vision && !vllm->options.replicate_encoder)
         inner = sm_vllm_shard(vllm, inner);
     uint64_t deepstack = sm_div(sm_mul(encoder->deepstack_levels, model->hidden_size), encoder->merge);

@@ -23,6 +23,7 @@ sm_vllm_traits sm_vllm_traits_of(const sm_model *model)
             traits.experts = layer;
         traits.largest_head = sm_max(traits.largest_head, layer->attention.key_size);
         traits.latent |= kind == SM_CACHE_LATENT;
+        traits.sliding |= kind == SM_CACHE_SLIDING;
         traits.chunked |= kind == SM_CACHE_CHUNKED;
     }
     return traits;

@@ -4,11 +4,16 @@
 #include "base/text.h"
 #include "engine/vllm/vllm.h"
 
+bool sm_vllm_overflows_float16(const sm_model *model)
+{
+    return sm_word_in(model->family, "gemma2 gemma3 gemma3_text plamo2 glm4");
+}
+
 /* config/model.py, _resolve_auto_dtype. */
 static sm_dtype automatic_dtype(const sm_vllm *vllm)
 {
     bool has_bfloat16 = !sm_vllm_generation(vllm) || sm_vllm_generation(vllm) >= 8;
-    bool overflows_float16 = sm_word_in(vllm->model->family, "gemma2 gemma3 gemma3_text plamo2 glm4");
+    bool overflows_float16 = sm_vllm_overflows_float16(vllm->model);
     sm_dtype stored = vllm->model->dtype;
     if (!has_bfloat16)
         return overflows_float16 ? SM_DTYPE_F32 : SM_DTYPE_F16;

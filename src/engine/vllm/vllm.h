@@ -9,6 +9,7 @@
 #include "base/arith.h"
 #include "base/units.h"
 #include "engine/engine.h"
+#include "engine/sharding.h"
 #include "model/description.h"
 
 typedef enum sm_vllm_state_mode { SM_VLLM_STATE_NONE, SM_VLLM_STATE_ALIGN, SM_VLLM_STATE_ALL } sm_vllm_state_mode;
@@ -114,7 +115,7 @@ typedef struct sm_vllm_traits {
     const sm_state *state;         /* the first, or NULL */
     const sm_layer *experts;       /* the first with routed experts, or NULL */
     uint64_t largest_head;
-    bool latent, chunked;
+    bool latent, sliding, chunked;
 } sm_vllm_traits;
 
 sm_vllm_traits sm_vllm_traits_of(const sm_model *model);
@@ -133,8 +134,28 @@ sm_status sm_vllm_read_graphs(sm_vllm *vllm, sm_error *error);
 /* A variable that holds 0 or 1. */
 bool sm_vllm_variable_switch(const sm_vllm *vllm, const char *name, bool fallback);
 
+bool sm_vllm_overflows_float16(const sm_model *model);
+
 /* The refusals that need no memory figure. */
 void sm_vllm_check(const sm_vllm *vllm);
+
+/* ---- kernels.c ---- */
+
+typedef enum sm_vllm_backend {
+    SM_VLLM_BACKEND_OTHER, /* off NVIDIA, or in a model without attention */
+    SM_VLLM_BACKEND_FLASH_2,
+    SM_VLLM_BACKEND_FLASH_3,
+    SM_VLLM_BACKEND_FLASH_4,
+    SM_VLLM_BACKEND_FLASHINFER,
+    SM_VLLM_BACKEND_FLASH_MLA,
+    SM_VLLM_BACKEND_TRITON,
+} sm_vllm_backend;
+
+/* The attention backend that the engine picks by itself. */
+sm_vllm_backend sm_vllm_backend_of(const sm_vllm *vllm, const sm_vllm_traits *traits);
+
+/* Refuses what a rank's GPU has no kernels for. */
+void sm_vllm_check_kernels(const sm_vllm *vllm);
 
 /* ---- What one rank of a pipeline stage holds ---- */
 
@@ -147,7 +168,10 @@ typedef struct sm_vllm_weights {
 sm_vllm_weights sm_vllm_weights_of(const sm_vllm *vllm, size_t stage);
 uint64_t sm_vllm_lora_bytes(const sm_vllm *vllm, size_t stage);
 
-/* Ranks over which routed experts are spread, and what one of them gets of a layer. */
+/* How the weights are cut when `ranks` share each layer. */
+sm_sharding sm_vllm_sharding(const sm_vllm *vllm, uint64_t ranks);
+
+/* What one rank gets of a layer's routed experts. */
 uint64_t sm_vllm_local_experts(const sm_vllm *vllm, const sm_layer *layer);
 uint64_t sm_vllm_local_expert_size(const sm_vllm *vllm, const sm_layer *layer);
 
@@ -180,8 +204,13 @@ sm_vllm_activations sm_vllm_activations_of(const sm_vllm *vllm, size_t stage, co
 /* The live tensors of the stage's widest layer, for one token. */
 uint64_t sm_vllm_forward_token_bytes(const sm_vllm *vllm, size_t stage);
 
-/* All that capturing graphs adds to a rank. */
-uint64_t sm_vllm_graphs_bytes(const sm_vllm *vllm, size_t stage);
+typedef struct sm_vllm_graphs {
+    uint64_t bytes;          /* all that capturing adds to a rank */
+    uint64_t estimate_bytes; /* what the engine charges to the budget for it */
+    uint64_t chance_bytes;   /* how far the allocator's luck moves that estimate, either way */
+} sm_vllm_graphs;
+
+sm_vllm_graphs sm_vllm_graphs_of(const sm_vllm *vllm, size_t stage);
 
 /* ---- cache.c ---- */
 
@@ -223,6 +252,9 @@ bool sm_vllm_cache_suffices(const sm_vllm *vllm, const sm_vllm_cache *cache, uin
  * `memory.kv_pool_bytes` and `memory.recurrent_state_bytes`. */
 void sm_vllm_cache_settle(sm_vllm *vllm, const sm_vllm_cache *cache, size_t stage, uint64_t blocks);
 
+/* saved_block.c: fills in the outcome's `saved_block`. */
+void sm_vllm_describe_saved_block(const sm_vllm *vllm, const sm_vllm_cache *cache);
+
 /* ---- The two backends. Each sizes the pool, settles it, and fills in the rest of `memory` and the breakdowns. ---- */
 
 sm_status sm_vllm_plan_gpu(sm_vllm *vllm, const sm_vllm_cache *cache, sm_error *error);
@@ -231,6 +263,6 @@ sm_status sm_vllm_plan_cpu(sm_vllm *vllm, const sm_vllm_cache *cache, sm_error *
 /* How far the pool may lie from the plan's, either way, given the parts that were estimated. Names each path that
  * no run stands behind in the assumptions. */
 uint64_t sm_vllm_doubt_bytes(const sm_vllm *vllm, const sm_vllm_weights *weights,
-                             const sm_vllm_activations *activations, uint64_t graphs_bytes);
+                             const sm_vllm_activations *activations, const sm_vllm_graphs *graphs);
 
 #endif

@@ -13,17 +13,11 @@ typedef struct loader {
     bool is_target;
 } loader;
 
-static const sm_layer *layer_of(const loader *load, const sm_weights *row)
-{
-    bool placed = row->layer >= 0 && (size_t)row->layer < load->model->layer_count;
-    return placed ? &load->model->layers[row->layer] : NULL;
-}
-
 /* ---- Which rows a rank loads ---- */
 
 static bool loads_language(const loader *load, const sm_weights *row)
 {
-    const sm_layer *layer = layer_of(load, row);
+    const sm_layer *layer = sm_weights_layer(load->model, row);
     if (layer) {
         bool unread =
             row->role == SM_ROLE_KEY_VALUE && layer->attention.kind == SM_CACHE_SHARED && sm_vllm_since(load->vllm, 32);
@@ -40,7 +34,11 @@ static bool loads_language(const loader *load, const sm_weights *row)
 static bool loads(const loader *load, const sm_weights *row)
 {
     const sm_vllm *vllm = load->vllm;
-    if (row->part == SM_PART_INDEX && !load->model->quantization.activation_order)
+    const sm_quantization *quantization = &load->model->quantization;
+    /* Marlin drops what a symmetric, unordered checkpoint stores to no purpose. */
+    bool idle_zeros = quantization->method == SM_QUANT_GPTQ && !quantization->has_zero_points &&
+                      row->role != SM_ROLE_EXPERT;
+    if ((row->part == SM_PART_INDEX && !quantization->activation_order) || (row->part == SM_PART_ZERO && idle_zeros))
         return false;
     switch (row->component) {
     case SM_COMPONENT_LANGUAGE:
@@ -61,14 +59,6 @@ static bool loads(const loader *load, const sm_weights *row)
 
 /* ---- A row's size before it is split ---- */
 
-static bool is_linear(const sm_weights *row)
-{
-    return row->part == SM_PART_MATRIX &&
-           (row->role == SM_ROLE_QUERY || row->role == SM_ROLE_KEY_VALUE || row->role == SM_ROLE_QKV ||
-            row->role == SM_ROLE_ATTENTION_OUT || row->role == SM_ROLE_LATENT || row->role == SM_ROLE_MLP ||
-            row->role == SM_ROLE_EXPERT || row->role == SM_ROLE_SHARED_EXPERT || row->role == SM_ROLE_STATE);
-}
-
 static uint64_t cast_bytes(const loader *load, const sm_weights *row)
 {
     const sm_vllm_options *options = &load->vllm->options;
@@ -76,26 +66,34 @@ static uint64_t cast_bytes(const loader *load, const sm_weights *row)
         return row->bytes;
     if (row->part == SM_PART_SCALE) /* 8-bit kernels read float32 scales */
         return sm_mul(row->elements, load->model->quantization.activation_bits == 8 ? 4 : options->element_bytes);
-    bool online = load->is_target && options->online_bits > 0 && is_linear(row) &&
+    bool online = load->is_target && options->online_bits > 0 && sm_weights_are_linear(row) &&
                   (row->role == SM_ROLE_EXPERT || strcmp(options->quantization, "experts_int8") != 0);
     return online ? sm_scale(row->elements, options->online_bits / 8) : sm_mul(row->elements, options->element_bytes);
 }
 
 /* ---- A rank's share ---- */
 
-uint64_t sm_vllm_local_experts(const sm_vllm *vllm, const sm_layer *layer)
+/* Without expert parallelism, each expert is cut across the tensor- and data-parallel ranks alike. */
+sm_sharding sm_vllm_sharding(const sm_vllm *vllm, uint64_t ranks)
 {
-    const sm_vllm_options *options = &vllm->options;
-    return sm_ceil_div(layer->experts,
-                       options->expert_parallel ? options->tensor_parallel * options->data_parallel : 1);
+    uint64_t all_ranks = ranks * vllm->options.data_parallel;
+    bool whole = vllm->options.expert_parallel;
+    return (sm_sharding){.attention = ranks,
+                         .mlp = ranks,
+                         .embedding = ranks,
+                         .head = ranks,
+                         .expert_groups = whole ? all_ranks : 1,
+                         .expert_cuts = whole ? 1 : all_ranks};
 }
 
-/* Without expert parallelism, each expert is cut across the tensor- and data-parallel ranks alike. */
+uint64_t sm_vllm_local_experts(const sm_vllm *vllm, const sm_layer *layer)
+{
+    return sm_ceil_div(layer->experts, sm_vllm_sharding(vllm, vllm->options.tensor_parallel).expert_groups);
+}
+
 uint64_t sm_vllm_local_expert_size(const sm_vllm *vllm, const sm_layer *layer)
 {
-    const sm_vllm_options *options = &vllm->options;
-    uint64_t ranks = options->expert_parallel ? 1 : options->tensor_parallel * options->data_parallel;
-    return sm_ceil_div(layer->expert_size, ranks);
+    return sm_ceil_div(layer->expert_size, sm_vllm_sharding(vllm, vllm->options.tensor_parallel).expert_cuts);
 }
 
 static double ratio(uint64_t part, uint64_t whole)
@@ -119,34 +117,6 @@ static double mxfp4_padding(const loader *load, const sm_weights *row, uint64_t 
     return keeps_stored_scales ? padded + 1 : padded;
 }
 
-static double expert_share(const loader *load, const sm_weights *row)
-{
-    const sm_vllm *vllm = load->vllm;
-    const sm_layer *layer = layer_of(load, row);
-    if (!layer || !layer->experts)
-        return 1 / (double)(vllm->options.tensor_parallel * vllm->options.data_parallel);
-    uint64_t inner = sm_vllm_local_expert_size(vllm, layer);
-    double share = ratio(sm_vllm_local_experts(vllm, layer), layer->experts) * ratio(inner, layer->expert_size);
-    return load->model->quantization.method == SM_QUANT_MXFP4 ? share * mxfp4_padding(load, row, inner) : share;
-}
-
-/* A rank has at least one KV head, so heads are copied once the ranks outnumber them. */
-static double attention_share(const loader *load, const sm_weights *row)
-{
-    const sm_layer *layer = layer_of(load, row);
-    uint64_t ranks = load->vllm->options.tensor_parallel;
-    if (!layer || !layer->attention.kv_heads || layer->attention.kind == SM_CACHE_LATENT)
-        return 1 / (double)ranks;
-    const sm_attention *attention = &layer->attention;
-    uint64_t kv_heads = sm_max(1, attention->kv_heads / ranks);
-    if (row->role == SM_ROLE_QKV)
-        return ratio(sm_add(attention->heads / ranks, sm_mul(2, kv_heads)),
-                     sm_add(attention->heads, sm_mul(2, attention->kv_heads)));
-    /* Where the key serves as the value, it is loaded into both halves of the fused projection. */
-    bool doubled = load->model->key_is_value && attention->kind == SM_CACHE_FULL;
-    return ratio(kv_heads, attention->kv_heads) * (doubled ? 2 : 1);
-}
-
 static bool is_replicated_tower(const loader *load, const sm_weights *row)
 {
     const sm_vllm_options *options = &load->vllm->options;
@@ -158,28 +128,14 @@ static bool is_replicated_tower(const loader *load, const sm_weights *row)
 
 static double share(const loader *load, const sm_weights *row)
 {
-    double split = 1 / (double)load->vllm->options.tensor_parallel;
     if (is_replicated_tower(load, row))
         return 1;
-    switch (row->role) {
-    case SM_ROLE_EMBEDDING:
-    case SM_ROLE_HEAD:
-        return split * ratio(sm_round_up(load->model->vocab_size, 64), load->model->vocab_size);
-    case SM_ROLE_KEY_VALUE:
-    case SM_ROLE_QKV:
-        return attention_share(load, row);
-    case SM_ROLE_EXPERT:
-        return expert_share(load, row);
-    case SM_ROLE_LAYER_EMBEDDING:
-    case SM_ROLE_QUERY:
-    case SM_ROLE_ATTENTION_OUT:
-    case SM_ROLE_MLP:
-    case SM_ROLE_SHARED_EXPERT:
-    case SM_ROLE_STATE:
-        return split;
-    default:
-        return 1;
-    }
+    sm_sharding sharding = sm_vllm_sharding(load->vllm, load->vllm->options.tensor_parallel);
+    double part = sm_sharding_share(&sharding, load->model, row);
+    const sm_layer *layer = sm_weights_layer(load->model, row);
+    if (row->role != SM_ROLE_EXPERT || !layer || load->model->quantization.method != SM_QUANT_MXFP4)
+        return part;
+    return part * mxfp4_padding(load, row, sm_vllm_local_expert_size(load->vllm, layer));
 }
 
 /* ---- What the allocator adds ---- */
@@ -243,6 +199,20 @@ static uint64_t rotary_bytes(const loader *load)
     return sm_mul(elements, strcmp(model->family, "gpt_oss") == 0 ? 4 : load->vllm->options.element_bytes);
 }
 
+/* Latent attention multiplies by its up-projection in the model's dtype, so it keeps a second, plain copy of a
+ * quantised one (layers/attention/mla_attention.py). */
+static uint64_t latent_copy_bytes(const loader *load)
+{
+    const sm_latent *latent = &load->model->latent;
+    uint64_t heads = 0;
+    for (size_t i = load->first_layer; load->vllm->options.quantization && i < load->end_layer; i++) {
+        if (load->model->layers[i].attention.kind == SM_CACHE_LATENT)
+            heads = sm_add(heads, sm_vllm_shard(load->vllm, load->model->layers[i].attention.heads));
+    }
+    uint64_t head_elements = sm_mul(latent->kv_rank, sm_add(latent->nope_size, latent->value_size));
+    return sm_mul3(heads, head_elements, load->vllm->options.element_bytes);
+}
+
 /* Inputs of a whole batch that the model keeps for its graphs: Qwen3-VL's deepstack, Gemma's per-layer embeddings. */
 static uint64_t input_buffer_bytes(const sm_vllm *vllm)
 {
@@ -258,7 +228,7 @@ static uint64_t input_buffer_bytes(const sm_vllm *vllm)
 /* `offloaded_bytes` comes back as all that could be offloaded: the decoder layers. */
 static sm_vllm_weights load_model(const loader *load)
 {
-    sm_vllm_weights weights = {.bytes = rotary_bytes(load)};
+    sm_vllm_weights weights = {.bytes = sm_add(rotary_bytes(load), latent_copy_bytes(load))};
     uint64_t matrix_bytes[SM_ROLE_COUNT] = {0};
     const sm_weights *rows = load->model->weights;
     for (size_t i = 0; i < load->model->weight_count; i++) {
@@ -267,7 +237,7 @@ static sm_vllm_weights load_model(const loader *load)
         weights.bytes = sm_add(weights.bytes, bytes);
         if (row->role == SM_ROLE_EMBEDDING || row->role == SM_ROLE_LAYER_EMBEDDING)
             weights.table_bytes = sm_max(weights.table_bytes, load->embeds ? bytes : 0);
-        if (!layer_of(load, row))
+        if (!sm_weights_layer(load->model, row))
             continue;
         weights.offloaded_bytes = sm_add(weights.offloaded_bytes, bytes);
         if (row->part == SM_PART_MATRIX)
