@@ -16,7 +16,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 GIB = 1 << 30
-TABLES = ("a100-h200", "h100")
+TABLES = ("a100-h200", "h100", "t4-l4-l40s")
 
 sys.path.insert(0, str(ROOT / "tests"))
 from support.published_configs import CONFIGS, write_config  # noqa: E402

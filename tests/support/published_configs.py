@@ -53,12 +53,58 @@ _DELTA = {
     "partial_rotary_factor": 0.25,
 }
 
+_SIGLIP = {
+    "model_type": "siglip_vision_model",
+    "hidden_size": 1152,
+    "intermediate_size": 4304,
+    "num_hidden_layers": 27,
+    "num_attention_heads": 16,
+    "patch_size": 14,
+}
+_GRANITE_2B = _decoder("granite", 40, 2048, 8192, 32, 8, 49155, 131072, **_TIED)
+
+
+def _with_vision(model_type, text, vision, **more):
+    return {"model_type": model_type, "torch_dtype": "bfloat16", "text_config": text, "vision_config": vision, **more}
+
+
 CONFIGS = {
+    "google/gemma-3-27b-it": _with_vision(
+        "gemma3",
+        _decoder("gemma3_text", 62, 5376, 21504, 32, 16, 262208, 131072, head_dim=128, sliding_window=1024, **_TIED),
+        {**_SIGLIP, "image_size": 896},
+        mm_tokens_per_image=256,
+    ),
+    "ibm-granite/granite-vision-3.3-2b": _with_vision(
+        "llava_next",
+        {**_GRANITE_2B, "vocab_size": 49156},
+        {**_SIGLIP, "image_size": 384},
+        image_grid_pinpoints=[[384, 3840], [1152, 1152], [3840, 384]],
+        **_TIED,
+    ),
+    "moonshotai/Kimi-VL-A3B-Instruct": _with_vision(
+        "kimi_vl",
+        _decoder(
+            *("deepseek_v3", 27, 2048, 11264, 16, 16, 163840, 131072),
+            n_routed_experts=64,
+            n_shared_experts=2,
+            num_experts_per_tok=6,
+            moe_intermediate_size=1408,
+            first_k_dense_replace=1,
+            kv_lora_rank=512,
+            q_lora_rank=None,
+            qk_rope_head_dim=64,
+            qk_nope_head_dim=128,
+            v_head_dim=128,
+            num_nextn_predict_layers=0,
+        ),
+        {**_SIGLIP, "model_type": "moonvit", "merge_kernel_size": [2, 2]},
+    ),
     "codellama/CodeLlama-7b-hf": _decoder("llama", 32, 4096, 11008, 32, 32, 32016, 16384),
     "google/gemma-7b": _decoder("gemma", 28, 3072, 24576, 16, 16, 256000, 8192, head_dim=256, **_TIED),
     "google/gemma-2-2b-it": _decoder("gemma2", 26, 2304, 9216, 8, 4, 256000, 8192, head_dim=256, **_GEMMA_2),
     "google/gemma-2-27b-it": _decoder("gemma2", 46, 4608, 36864, 32, 16, 256000, 8192, head_dim=128, **_GEMMA_2),
-    "ibm-granite/granite-3.1-2b-instruct": _decoder("granite", 40, 2048, 8192, 32, 8, 49155, 131072, **_TIED),
+    "ibm-granite/granite-3.1-2b-instruct": _GRANITE_2B,
     "ibm-granite/granite-3.1-8b-instruct": _decoder("granite", 40, 4096, 12800, 32, 8, 49155, 131072, **_TIED),
     "ibm-granite/granite-3.3-8b-instruct": _decoder("granite", 40, 4096, 12800, 32, 8, 49159, 131072, **_TIED),
     "microsoft/phi-2": _decoder("phi", 32, 2560, 10240, 32, 32, 51200, 2048, partial_rotary_factor=0.4),

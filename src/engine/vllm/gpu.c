@@ -47,8 +47,6 @@ static uint64_t context_bytes(const sm_vllm *vllm, const sm_gpu *gpu)
 {
     uint64_t bytes = sm_add(constant_bytes(vllm, "context_bytes"),
                             sm_mul(resident_threads(gpu), constant_bytes(vllm, "context_thread_bytes")));
-    if (is_hopper_or_later(vllm))
-        bytes = sm_add(bytes, constant_bytes(vllm, "hopper_context_bytes"));
     if (uses_nccl(vllm))
         bytes = sm_add(bytes, constant_bytes(vllm, is_hopper_or_later(vllm) ? "nccl_nvswitch_bytes" : "nccl_bytes"));
     return bytes;

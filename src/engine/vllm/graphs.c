@@ -202,8 +202,7 @@ static void estimate_by_sample(const sm_vllm *vllm, uint64_t node_bytes, uint64_
     graphs->estimate_bytes = sm_add(sm_sub(graphs->bytes, sm_mul(unsampled, node_bytes)), sm_mul(unsampled, SM_MIB));
     if (!unsampled)
         return;
-    graphs->estimate_bytes =
-        sm_add(graphs->estimate_bytes, sm_scale(eager_bytes, sm_vllm_constant(vllm, "graph_recount_share")));
+    graphs->estimate_bytes = sm_add(graphs->estimate_bytes, eager_bytes);
     graphs->chance_bytes = eager_bytes / 2;
 }
 
@@ -216,7 +215,7 @@ sm_vllm_graphs sm_vllm_graphs_of(const sm_vllm *vllm, size_t stage)
         return graphs;
     /* All graphs share one pool, which the largest batch sizes. */
     uint64_t token_bytes = sm_vllm_forward_token_bytes(vllm, stage), split = split_attention_bytes(vllm, &traits);
-    uint64_t pool = sm_scale(sm_mul(options->largest_graph, token_bytes), sm_vllm_constant(vllm, "graph_batch_copies"));
+    uint64_t pool = sm_mul(options->largest_graph, token_bytes);
     pool = sm_add(pool, sm_add(split, delta_prefill_bytes(vllm, traits.state)));
     uint64_t node_bytes = graph_node_bytes(vllm, stage);
     uint64_t driver = sm_add(sm_mul(options->piecewise_graphs + options->full_graphs, node_bytes),
