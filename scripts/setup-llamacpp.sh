@@ -3,21 +3,24 @@
 # Prints the folder that holds llama-server. A second run changes nothing.
 set -eu
 
-build=9222
-prefix=${SERVEMEM_ENGINES:-$HOME/.cache/servemem-engines}/llamacpp
-# Written last, so that an interrupted installation is made again.
-stamp=$prefix/.servemem-b$build
+engines=${SERVEMEM_ENGINES:-$HOME/.cache/servemem-engines}
 
-if [ ! -e "$stamp" ] || [ ! -x "$prefix/bin/llama-server" ]; then
+# usage: install FOLDER PACKAGE STAMP. The stamp is written last, so that an interrupted installation is made again.
+install() {
+    [ ! -e "$engines/$1/$3" ] || return 0
     if ! command -v micromamba >/dev/null 2>&1; then
         echo "setup-llamacpp: micromamba is not on PATH; install it (see the Mamba project's manual) and run this again" >&2
         exit 2
     fi
-    rm -rf "$prefix"
-    mkdir -p "$(dirname "$prefix")"
-    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-        "llama.cpp=$build=cpu*" >&2
-    "$prefix/bin/llama-server" --version >&2
-    : >"$stamp"
-fi
-echo "$prefix/bin"
+    rm -rf "${engines:?}/$1"
+    mkdir -p "$engines"
+    micromamba create --yes --quiet --prefix "$engines/$1" --override-channels --channel conda-forge "$2" >&2
+    : >"$engines/$1/$3"
+}
+
+install llamacpp 'llama.cpp=9222=cpu*' .servemem-b9222
+# Mesa's software Vulkan device stands in for GPUs. It has a folder of its own, so that only the tests that ask for it
+# load it: a driver that the engine finds adds to its resident memory.
+install lavapipe 'mesa-lavapipe>=26.1' .servemem
+"$engines/llamacpp/bin/llama-server" --version >&2
+echo "$engines/llamacpp/bin"

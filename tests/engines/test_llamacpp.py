@@ -18,8 +18,7 @@ VARIANTS = [
     ("qwen35", "mtp"),
     ("deepseek2", "whole_heads"),
 ]
-EXPERT_MODELS = [("qwen3moe", ""), ("gpt-oss", ""), ("glm4moe", ""), ("qwen35moe", ""), ("llama4", "")]
-GPU_MIB = 2048  # what the software device reports
+ALLOCATED = "initializing slots"  # what follows runs the model, which is slow on a software device
 
 
 def draw_model(draw, arch, variant, folder, **sizes):
@@ -70,7 +69,7 @@ def test_buffers_on_the_cpu(cli, llamacpp_bin, tmp_path, arch, variant, seed):
     draw = random.Random(f"cpu {arch} {variant} {seed}")
     model = draw_model(draw, arch, variant, tmp_path)
     flags = [*draw_context_flags(draw, 12000), "--fit", "off", "--no-warmup", "--no-mmap"]
-    real = llamacpp.start(llamacpp_bin, "-m", model, *flags)
+    real = llamacpp.start(llamacpp_bin, "-m", model, *flags, until="new slot")
     plan = cli.plan(model, "--gpu", "none", *flags)
     compare(plan, real, f"{arch} {flags}")
     assert plan["settings"]["output_buffer_bytes"] / MIB == pytest.approx(
@@ -81,34 +80,56 @@ def test_buffers_on_the_cpu(cli, llamacpp_bin, tmp_path, arch, variant, seed):
 
 
 @pytest.fixture
-def plan_on_gpus(cli, tmp_path):
-    """Plans for the software devices, which have no CUDA runtime to take room."""
+def on_gpus(cli, llamacpp_bin, build, tmp_path):
+    """The plan and the real start on software devices of these sizes, which have no CUDA runtime to take room."""
     constants = tmp_path / "constants.tsv"
     constants.write_text("context_bytes_per_thread\tb0\t0\ngpu_library_bytes\tb0\t0\n")
 
-    def plan(model, count, *flags):
-        hardware = ["--gpu", ",".join(["T4"] * count), "--gpu-memory", f"{GPU_MIB}MiB"]
-        return cli.plan(model, *hardware, "--constants", constants, *flags)
+    def run(model, gpu_mib, *flags):
+        flags = [*flags, "--no-warmup", "--no-mmap"]
+        env = llamacpp.software_gpus(gpu_mib, llamacpp_bin, build)
+        real = llamacpp.start(llamacpp_bin, "-m", model, *flags, env=env, until=ALLOCATED)
+        hardware = ["--gpu", ",".join(["T4"] * len(gpu_mib)), "--gpu-memory", ",".join(f"{m}MiB" for m in gpu_mib)]
+        return cli.plan(model, *hardware, "--constants", constants, *flags), real
 
-    return plan
+    return run
 
 
-def draw_placement(draw, count, has_experts):
+def has_experts(model):
+    with open(model, "rb") as file:
+        return b"_exps" in file.read(MIB)
+
+
+def draw_placement(draw, count, experts):
     flags = ["-ngl", draw.choice([0, 1, 3, 6, 8, 99, 99, "all"])]
     if count > 1:
         shares = ",".join(str(draw.randrange(1, 5)) for _ in range(count))
         flags += draw.choice([[], ["-ts", shares], ["-ts", shares], ["-sm", "none", "-mg", 1]])
     moves = [[], [], [], ["-nkvo"], ["--no-op-offload"], ["-ot", r"blk\.[2-5]\.ffn_(up|down)=CPU"]]
-    return flags + draw.choice(moves + [["-cmoe"], ["-ncmoe", 3], ["-ncmoe", 5]] * has_experts)
+    return flags + draw.choice(moves + [["-cmoe"], ["-ncmoe", 3], ["-ncmoe", 5]] * experts)
 
 
-@pytest.mark.parametrize("seed", range(DRAWS // 2))
+@pytest.mark.parametrize("seed", range(DRAWS))
 @pytest.mark.parametrize(("arch", "variant"), VARIANTS)
-def test_buffers_on_gpus(plan_on_gpus, llamacpp_bin, build, tmp_path, arch, variant, seed):
+def test_buffers_on_gpus(on_gpus, tmp_path, arch, variant, seed):
     draw = random.Random(f"gpu {arch} {variant} {seed}")
     model = draw_model(draw, arch, variant, tmp_path)
-    count = draw.choice([1, 1, 2, 3])
+    gpu_mib = [draw.choice([2048, 3000, 8192]) for _ in range(draw.choice([1, 1, 2, 3]))]
     flags = ["-c", draw.randrange(1000, 4096), "-np", draw.choice([1, 2]), "-fa", draw.choice(["on", "off"])]
-    flags += [*draw_placement(draw, count, "moe" in arch), "--fit", "off", "--no-warmup", "--no-mmap"]
-    real = llamacpp.start(llamacpp_bin, "-m", model, *flags, env=llamacpp.software_gpus(count, build))
-    compare(plan_on_gpus(model, count, *flags), real, f"{arch} {count} {flags}", slack_mib=0.05)
+    flags += [*draw_placement(draw, len(gpu_mib), has_experts(model)), "--fit", "off"]
+    compare(*on_gpus(model, gpu_mib, *flags), f"{arch} {gpu_mib} {flags}", slack_mib=0.05)
+
+
+@pytest.mark.parametrize("seed", range(2 * DRAWS))
+@pytest.mark.parametrize("arch", ["llama", "gemma3", "qwen35", "qwen3moe", "gpt-oss", "glm4moe", "deepseek2"])
+def test_the_engine_s_own_fit(on_gpus, tmp_path, arch, seed):
+    draw = random.Random(f"fit {arch} {seed}")
+    model = draw_model(draw, arch, "", tmp_path, layers=12)
+    count = draw.choice([1, 1, 2, 3])
+    room_mib = model.stat().st_size / MIB * draw.uniform(0.3, 2) / count + 40
+    margin_mib = draw.choice([1024, 1024, 256])
+    gpu_mib = [round(margin_mib + room_mib * draw.uniform(0.7, 1.3)) for _ in range(count)]
+    flags = ["-fa", "on", *draw.choice([[], [], ["-c", 2048], ["-fitc", 1024], ["-np", 2]])]
+    plan, real = on_gpus(model, gpu_mib, *flags, *["-fitt", margin_mib] * (margin_mib != 1024))
+    compare(plan, real, f"{arch} {gpu_mib} {margin_mib} {flags}", slack_mib=0.05)
+    assert plan["settings"]["ctx_size"] == real.number(r"n_ctx += (\d+)")

@@ -45,35 +45,39 @@ class Start:
         return float(re.findall(pattern, self.log)[-1])
 
 
-def software_gpus(count, build):
-    """Variables that give the engine `count` GPUs: Mesa's software Vulkan device, made to allocate as CUDA does."""
+def software_gpus(gpu_mib, folder, build, host_mib=1 << 20):
+    """Variables that give the engine GPUs of these sizes: Mesa's software Vulkan device, allocating as CUDA does."""
+    drivers = list(folder.parents[1].glob("lavapipe/share/vulkan/icd.d/*.json"))
+    assert drivers, "the software Vulkan device is missing; run scripts/setup-llamacpp.sh"
     return {
-        "GGML_VK_VISIBLE_DEVICES": ",".join("0" * count),
+        "DEVICE_MIB": " ".join(map(str, [host_mib, *gpu_mib])),
+        "GGML_VK_VISIBLE_DEVICES": ",".join("0" * len(gpu_mib)),
         "GGML_VK_DISABLE_GRAPH_OPTIMIZE": "1",
-        "VK_ICD_FILENAMES": ":".join(map(str, Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))),
-        "LD_PRELOAD": str(build / "lib_no_blas.so"),
+        "VK_DRIVER_FILES": str(drivers[0]) if gpu_mib else os.devnull,
+        "LD_PRELOAD": str(build / "lib_software_gpus.so"),
     }
 
 
-def start(folder, *words, env=None, timeout=120):
-    """Runs the server until it is ready or has failed."""
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("LLAMA_", "GGML_"))}
-    variables = inherited | {"GGML_VK_VISIBLE_DEVICES": ""} | (env or {})
+def start(folder, *words, env=None, until="server is listening", timeout=300):
+    """Runs the server until it has failed, or has printed `until`."""
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("LLAMA_", "GGML_", "VK_"))}
+    variables = inherited | {"VK_DRIVER_FILES": os.devnull} | (env or {})
     line = [folder / "llama-server", "--host", "127.0.0.1", "--port", "0", "--offline", "-lv", "4", *map(str, words)]
     with subprocess.Popen(line, env=variables, stderr=subprocess.PIPE, text=True, errors="replace") as server:
         watchdog = threading.Timer(timeout, server.kill)
         watchdog.start()
-        log, resident = [], 0
+        log, ready, resident = [], False, 0
         try:
             for text in server.stderr:
                 log.append(text)
-                if "server is listening" in text:
-                    resident = int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1])
+                if ready := until in text:
+                    found = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())
+                    resident = int(found[1]) * 1024 if found else 0
                     break
         finally:
             watchdog.cancel()
             server.kill()
-    return Start("".join(log), resident > 0, resident * 1024)
+    return Start("".join(log), ready, resident)
 
 
 def planned_buffers(plan):
