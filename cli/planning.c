@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "servemem/run.h"
+
 static int read_words(int argc, char **argv, cli_planning *options)
 {
     sm_error error;
@@ -28,6 +30,8 @@ static sm_status prepare(const cli_planning *options, sm_error *error)
     sm_status status = options->save ? sm_request_model(options->request, &model, error) : SM_OK;
     if (status == SM_OK && options->save)
         status = sm_model_save(model, options->save, error);
+    if (status == SM_OK && options->calibrate)
+        status = sm_request_calibrate(options->request, options->calibrate, error);
     return status;
 }
 

@@ -89,7 +89,8 @@ static bool holds(const limit *rule, const sm_doc *validation)
     bool all_hold = true;
     for (size_t i = 0; i < sm_doc_count(summaries); i++) {
         const sm_doc *summary = sm_doc_item(summaries, i);
-        if (sm_doc_at(summary, "gpu") || (rule->engine && strcasecmp(rule->engine, cli_text_at(summary, "engine")) != 0))
+        if (sm_doc_at(summary, "gpu") ||
+            (rule->engine && strcasecmp(rule->engine, cli_text_at(summary, "engine")) != 0))
             continue;
         for (size_t c = 0; c < (rule->component ? 1 : CLI_COUNT(usual)); c++)
             all_hold &= holds_for(rule, summary, rule->component ? rule->component : usual[c], &checked);

@@ -11,7 +11,8 @@ enum { LEFT = 52, RIGHT = 14, TOP = 10, BOTTOM = 40 };
 /* The colours are Okabe and Ito's, which most colour-blind readers can tell apart. */
 static const char style[] =
     ":root{color-scheme:light dark;--ink:#1b1f24;--dim:#636c76;--line:#dde2e8;--page:#fff;--card:#f6f8fa}\n"
-    "@media(prefers-color-scheme:dark){:root{--ink:#e6edf3;--dim:#9aa4af;--line:#30363d;--page:#0d1117;--card:#161b22}}\n"
+    "@media(prefers-color-scheme:dark){:root{--ink:#e6edf3;--dim:#9aa4af;--line:#30363d;--page:#0d1117;--card:#161b22}}"
+    "\n"
     "body{font:15px/1.45 system-ui,sans-serif;color:var(--ink);background:var(--page);max-width:1120px;"
     "margin:0 auto;padding:24px}\n"
     "h1{font-size:26px;margin:0 0 4px}h2{font-size:19px;margin:36px 0 6px}h3{font-size:15px;margin:22px 0 4px}\n"
@@ -127,13 +128,16 @@ void cli_plot_begin(FILE *out, cli_plot *plot)
     for (long i = 0; i <= lround((plot->x_high - plot->x_low) / x_step); i++) {
         double value = (round(plot->x_low / x_step) + (double)i) * x_step;
         double x = cli_plot_x(plot, value);
-        fprintf(out, "<path class=\"grid\" d=\"M%.1f %dV%.0f\"/><text x=\"%.1f\" y=\"%.0f\" text-anchor=\"middle\">%g</text>\n",
-                x, TOP, bottom, x, bottom + 16, value);
+        fprintf(
+            out,
+            "<path class=\"grid\" d=\"M%.1f %dV%.0f\"/><text x=\"%.1f\" y=\"%.0f\" text-anchor=\"middle\">%g</text>\n",
+            x, TOP, bottom, x, bottom + 16, value);
     }
     for (long i = 0; i <= lround((plot->y_high - plot->y_low) / y_step); i++) {
         double value = (round(plot->y_low / y_step) + (double)i) * y_step;
         double y = cli_plot_y(plot, value);
-        fprintf(out, "<path class=\"grid\" d=\"M%d %.1fH%.0f\"/><text x=\"%d\" y=\"%.1f\" text-anchor=\"end\">%g</text>\n",
+        fprintf(out,
+                "<path class=\"grid\" d=\"M%d %.1fH%.0f\"/><text x=\"%d\" y=\"%.1f\" text-anchor=\"end\">%g</text>\n",
                 LEFT, y, plot->width - RIGHT, LEFT - 6, y + 4, value);
     }
     fprintf(out, "<text x=\"%.0f\" y=\"%.0f\" text-anchor=\"middle\">%s</text>\n", (LEFT + plot->width - RIGHT) / 2,

@@ -47,7 +47,8 @@ static void print_time_bar(FILE *out, const sm_doc *run, double full_s)
     cli_segment segments[CLI_COUNT(phases) + 1];
     double rest_s = sm_doc_real(run, "startup.ready_s");
     for (size_t i = 0; i < CLI_COUNT(phases); i++) {
-        segments[i] = (cli_segment){phases[i].label, sm_doc_real(run, phases[i].path), (i + 3) % (CLI_HTML_COLOURS - 1)};
+        segments[i] =
+            (cli_segment){phases[i].label, sm_doc_real(run, phases[i].path), (i + 3) % (CLI_HTML_COLOURS - 1)};
         rest_s -= segments[i].value;
     }
     segments[CLI_COUNT(phases)] = (cli_segment){"Not told apart", rest_s, CLI_HTML_COLOURS - 1};

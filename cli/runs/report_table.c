@@ -37,9 +37,9 @@ sm_short_text cli_report_cell(const cli_report_table *table, const sm_doc *group
 
 cli_report_table cli_report_measure(const sm_doc *groups)
 {
-    cli_report_table table = {
-        .titles = {"Runs", "Outcome", "Ready in", "Range", "Relative", "Compile", "Weights", "KV pool", "At ready", "Peak"},
-        .fastest_s = NAN};
+    cli_report_table table = {.titles = {"Runs", "Outcome", "Ready in", "Range", "Relative", "Compile", "Weights",
+                                         "KV pool", "At ready", "Peak"},
+                              .fastest_s = NAN};
     for (size_t i = 0; i < sm_doc_count(groups); i++)
         if (has_started(sm_doc_item(groups, i)) && sm_doc_at(sm_doc_item(groups, i), "ready_s"))
             table.fastest_s = fmin(table.fastest_s, sm_doc_real(sm_doc_item(groups, i), "ready_s.median"));
@@ -47,7 +47,8 @@ cli_report_table cli_report_measure(const sm_doc *groups)
         for (size_t column = 0; column < CLI_REPORT_COLUMNS; column++) {
             size_t width = strlen(cli_report_cell(&table, sm_doc_item(groups, i), column).text);
             if (width)
-                table.widths[column] = (int)fmax(table.widths[column], fmax((double)width, (double)strlen(table.titles[column])));
+                table.widths[column] =
+                    (int)fmax(table.widths[column], fmax((double)width, (double)strlen(table.titles[column])));
         }
     }
     return table;

@@ -4,7 +4,7 @@
 
 #include "runs/html.h"
 
-static const char *const plotted[] = {"weights", "kv_pool", "ready"};
+static const char *const plotted[] = {"weights", "kv_pool", "ready", "other", "activations"};
 
 /* The summaries of one engine on one GPU are the plots' series, and each has a colour. */
 static size_t colour_of(const sm_doc *summaries, const sm_doc *entry)
@@ -28,8 +28,10 @@ static series_name name_of(const sm_doc *summary)
 {
     series_name name;
     const char *gpu = sm_doc_string(summary, "gpu");
-    snprintf(name.text, sizeof name.text, "%s on %s", cli_text_at(summary, "engine"),
-             !gpu ? "all hardware" : strcmp(gpu, "none") ? gpu : "the CPU");
+    snprintf(name.text, sizeof name.text, "%s on %s", cli_text_at(summary, "engine_title"),
+             !gpu                  ? "all hardware"
+             : strcmp(gpu, "none") ? gpu
+                                   : "the CPU");
     return name;
 }
 
@@ -42,8 +44,10 @@ static void print_cards(FILE *out, const sm_doc *summaries)
         const sm_doc *errors = sm_doc_at(sm_doc_at(summary, "errors"), component);
         if (sm_doc_at(summary, "gpu") || !errors)
             continue;
-        cli_html(out, "<div class=\"card\">%s: %s, median error<b>%s</b>nine in ten within %s; %s runs, %s wrong verdicts</div>\n",
-                 cli_text_at(summary, "engine"), cli_component_title(component),
+        cli_html(out,
+                 "<div class=\"card\">%s: %s, median error<b>%s</b>nine in ten within %s; %s runs, %s wrong "
+                 "verdicts</div>\n",
+                 cli_text_at(summary, "engine_title"), cli_component_title(component),
                  cli_amount_text(component, sm_doc_real(errors, "absolute.median")).text,
                  cli_amount_text(component, sm_doc_real(errors, "absolute.p90")).text,
                  sm_count_text(sm_doc_u64(errors, "count")).text,
@@ -68,7 +72,9 @@ static const sm_doc *error_of(const sm_doc *entry, const char *component)
 static bool frame_plot(const sm_doc *runs, const char *component, bool as_error, cli_plot *plot)
 {
     static const char *const estimators[] = {"predicted", "hf_mem"};
-    *plot = (cli_plot){.width = 350, .height = as_error ? 230 : 320, .x_title = "measured, GiB",
+    *plot = (cli_plot){.width = 350,
+                       .height = as_error ? 230 : 320,
+                       .x_title = "measured, GiB",
                        .y_title = as_error ? "error, GiB" : "predicted, GiB"};
     for (size_t i = 0; i < sm_doc_count(runs); i++) {
         for (size_t e = 0; e < CLI_COUNT(estimators); e++) {
@@ -159,7 +165,8 @@ static void print_summary(FILE *out, const sm_doc *summary, bool has_hf_mem)
     for (size_t i = 0; i < sm_doc_count(all); i++) {
         const sm_doc *errors = sm_doc_item(all, i);
         const char *component = sm_doc_key(all, i);
-        fprintf(out, "<tr><td>%s</td><td>%" PRIu64 "</td>", cli_component_title(component), sm_doc_u64(errors, "count"));
+        fprintf(out, "<tr><td>%s</td><td>%" PRIu64 "</td>", cli_component_title(component),
+                sm_doc_u64(errors, "count"));
         print_amounts(out, component, errors, 3);
         fprintf(out, "<td>%.2f</td>", sm_doc_real(errors, "percent.median"));
         print_amounts(out, component, sm_doc_at(errors, "hf_mem"), has_hf_mem ? 2 : 0);
@@ -195,8 +202,13 @@ static void print_bars(FILE *out, const sm_doc *runs)
     for (size_t i = 0; i < sm_doc_count(runs); i++) {
         const sm_doc *entry = sm_doc_item(runs, i);
         bool is_wrong = !strcmp(cli_text_at(entry, "verdict"), "wrong");
-        cli_html(out, "<div class=\"run\"><div>%s <span class=\"wrong\">%s</span><small>%s</small></div><div>\n",
+        cli_html(out, "<div class=\"run\"><div>%s <span class=\"wrong\">%s</span><small>%s</small>",
                  sm_doc_string(entry, "id"), is_wrong ? "wrong verdict" : "", sm_doc_string(entry, "run.model.id"));
+        if (sm_doc_at(entry, "run.refusal"))
+            cli_html(out, "<small>Failed: %s</small>", sm_doc_string(entry, "run.refusal.message"));
+        if (sm_doc_at(entry, "plan.refusal"))
+            cli_html(out, "<small>Plan: %s</small>", sm_doc_string(entry, "plan.refusal.message"));
+        fputs("</div><div>\n", out);
         cli_html_memory_bar(out, "measured", sm_doc_at(entry, "run.memory"), full);
         cli_html_memory_bar(out, "predicted", sm_doc_at(entry, "plan.memory"), full);
         fputs("</div></div>\n", out);

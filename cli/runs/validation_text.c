@@ -30,7 +30,8 @@ static void print_heading(const sm_doc *summary)
 static void print_amounts(const char *component, const sm_doc *errors, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        printf(" %11s", cli_amount_text(component, sm_doc_real(sm_doc_item(sm_doc_at(errors, "absolute"), i), "")).text);
+        printf(" %11s",
+               cli_amount_text(component, sm_doc_real(sm_doc_item(sm_doc_at(errors, "absolute"), i), "")).text);
 }
 
 static void print_summary(const sm_doc *summary)

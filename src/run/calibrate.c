@@ -1,11 +1,16 @@
 /* What the rules missed in the nearest runs, they most likely miss in this plan too. */
+#include <limits.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/arith.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "plan/request.h"
 #include "run/compare.h"
 #include "run/record.h"
 #include "run/replan.h"
@@ -29,17 +34,34 @@ typedef struct {
     evidence evidence[CORRECTIONS];
 } calibration;
 
-/* A Hub id and a folder of that name are one model. */
+static bool is_hub_id(const char *name)
+{
+    const char *slash = strchr(name, '/');
+    return slash && slash[1] && !strchr(slash + 1, '/') && !strchr("/.~", *name) && access(name, F_OK) != 0;
+}
+
+static void copy_last_name(const char *path, char name[static NAME_MAX + 1])
+{
+    size_t end = strlen(path);
+    while (end && path[end - 1] == '/')
+        end--;
+    const char *slash = memrchr(path, '/', end);
+    const char *start = slash ? slash + 1 : path;
+    snprintf(name, NAME_MAX + 1, "%.*s", (int)sm_min((size_t)(path + end - start), NAME_MAX), start);
+}
+
+/* A Hub id and a folder of that name are one model; two owners' repositories, or two folders, are not. */
 static bool is_same_model(const char *a, const char *b)
 {
-    size_t sizes[] = {strlen(a), strlen(b)};
-    sizes[0] -= sizes[0] && a[sizes[0] - 1] == '/';
-    sizes[1] -= sizes[1] && b[sizes[1] - 1] == '/';
-    const char *names[] = {memrchr(a, '/', sizes[0]), memrchr(b, '/', sizes[1])};
-    names[0] = names[0] ? names[0] + 1 : a;
-    names[1] = names[1] ? names[1] + 1 : b;
-    size_t size = (size_t)(a + sizes[0] - names[0]);
-    return size && size == (size_t)(b + sizes[1] - names[1]) && !strncasecmp(names[0], names[1], size);
+    struct stat files[2];
+    char names[2][NAME_MAX + 1];
+    if (is_hub_id(a) && is_hub_id(b))
+        return !strcasecmp(a, b);
+    if (!stat(a, &files[0]) && !stat(b, &files[1]))
+        return files[0].st_dev == files[1].st_dev && files[0].st_ino == files[1].st_ino;
+    copy_last_name(a, names[0]);
+    copy_last_name(b, names[1]);
+    return *names[0] && !strcasecmp(names[0], names[1]);
 }
 
 static bool agree(const sm_doc *a, const sm_doc *b, const char *path, double share)
@@ -102,7 +124,8 @@ static void weigh_run(calibration *all, const sm_doc *run, const sm_doc *theirs,
     if (is_sized)
         weigh(&all->evidence[SM_CORRECT_RESERVE], near, -pool - or_zero(weights));
     if (sm_doc_u64(run, "memory.ready_bytes") && sm_doc_bool(run, "fits"))
-        weigh(&all->evidence[SM_CORRECT_READY], near, missed(run, theirs, "ready_bytes") - or_zero(weights) - or_zero(pool));
+        weigh(&all->evidence[SM_CORRECT_READY], near,
+              missed(run, theirs, "ready_bytes") - or_zero(weights) - or_zero(pool));
 }
 
 static sm_status consider(calibration *all, const sm_doc *run, sm_error *error)
@@ -112,7 +135,13 @@ static sm_status consider(calibration *all, const sm_doc *run, sm_error *error)
     bool has_model = is_same_model(sm_record_text(all->plan, "model.id"), sm_record_text(run, "model.id"));
     /* The logs of vLLM and SGLang name no GPU: it is this one unless the memory says otherwise. */
     bool may_have_gpu = !sm_doc_at(run, "gpu.total_bytes") || agree(all->plan, run, "gpu.total_bytes", 0.02);
-    all->replanner.gpu = may_have_gpu && sm_doc_u64(all->plan, "gpu.count") ? sm_doc_string(all->plan, "gpu.name") : NULL;
+    bool takes_gpu = may_have_gpu && sm_doc_u64(all->plan, "gpu.count");
+    all->replanner.gpu = takes_gpu ? sm_doc_string(all->plan, "gpu.name") : NULL;
+    /* Drivers differ a little in a card's total. With ours in its place, the miss covers that too. */
+    all->replanner.total_bytes =
+        takes_gpu && sm_doc_at(run, "gpu.total_bytes") ? sm_doc_u64(all->plan, "gpu.total_bytes") : 0;
+    /* The user has served the models of their own records; those of a table are not worth a fetch each. */
+    all->replanner.stays_local = !sm_doc_at(run, "command");
     sm_doc *theirs = NULL;
     sm_status status = sm_replan(&all->replanner, run, has_model ? all->model : NULL, &theirs, NULL);
     if (status == SM_ERROR_MEMORY)
@@ -127,8 +156,9 @@ static sm_status consider(calibration *all, const sm_doc *run, sm_error *error)
 static sm_status apply(calibration *all, sm_request *request, const char *path, size_t run_count, sm_error *error)
 {
     static const char *const subjects[] = {"weights", "memory held back from the pool", "other memory when ready"};
-    static const char *const sources[] = {"of this set-up", "of this model on this GPU", "of other models on this GPU",
+    static const char *const sources[] = {"of this set-up", "of this model", "of other models",
                                           "of this model on other hardware"};
+    const char *hardware = sm_doc_u64(all->plan, "gpu.count") ? sm_record_text(all->plan, "gpu.name") : "CPU";
     sm_buf message = {0};
     for (size_t i = 0; i < CORRECTIONS; i++) {
         evidence *found = &all->evidence[i];
@@ -136,18 +166,21 @@ static sm_status apply(calibration *all, sm_request *request, const char *path, 
             continue;
         double bytes = sm_compare_middle(found->missed_bytes, found->count);
         sm_request_correct(request, (sm_correction)i, llround(bytes));
-        if (!message.size)
-            sm_buf_printf(&message, "calibrated by the median miss of the nearest runs in %s", sm_base_name(path));
-        sm_buf_printf(&message, "; %s %c%s (%zu run%s %s)", subjects[i], bytes < 0 ? '-' : '+',
+        bool is_first = !message.size;
+        if (is_first)
+            sm_buf_printf(&message, "Calibrated for the %s by the median miss of the nearest runs in %s", hardware,
+                          sm_base_name(path));
+        sm_buf_printf(&message, "%c %s %c%s (%zu run%s %s)", is_first ? ':' : ';', subjects[i], bytes < 0 ? '-' : '+',
                       sm_size_text(sm_from_real(fabs(bytes))).text, found->count, found->count == 1 ? "" : "s",
                       sources[found->likeness]);
     }
     const char *code = message.size ? "calibrated" : "not_calibrated";
     if (!message.size)
         sm_buf_printf(&message,
-                      "not calibrated: none of the %zu runs in %s has figures for this engine on this GPU or with this "
+                      "Not calibrated: none of the %zu runs in %s has figures for this engine on the %s or with this "
                       "model; `servemem validate` shows which can be planned",
-                      run_count, sm_base_name(path));
+                      run_count, sm_base_name(path), hardware);
+    sm_buf_putc(&message, '.');
     sm_status status = message.failed ? sm_fail_memory(error) : sm_request_assume(request, code, message.data, error);
     sm_buf_free(&message);
     return status;
@@ -157,7 +190,7 @@ static sm_status calibrate(sm_request *request, const sm_doc *plan, const sm_doc
                            sm_error *error)
 {
     size_t count = sm_doc_count(runs);
-    calibration all = {.plan = plan, .replanner.stays_local = true};
+    calibration all = {.plan = plan};
     SM_TRY(sm_request_model(request, &all.model, error));
     double *room = calloc(count * CORRECTIONS + 1, sizeof *room);
     if (!room)
@@ -174,12 +207,63 @@ static sm_status calibrate(sm_request *request, const sm_doc *plan, const sm_doc
     return status;
 }
 
+/* The plan that the request would give with more options; it is left as it was. */
+static sm_status plan_with(sm_request *request, const sm_words *options, sm_doc **plan, sm_error *error)
+{
+    sm_words given = request->words;
+    request->words = (sm_words){0};
+    sm_words_extend(&request->words, options);
+    sm_words_extend(&request->words, &given);
+    sm_status status = request->words.failed || options->failed ? sm_fail_memory(error) : sm_plan(request, plan, error);
+    sm_words_free(&request->words);
+    request->words = given;
+    return status;
+}
+
+/* The latest run of the plan's engine on a GPU, and if there is one, of its model. */
+static const sm_doc *anchor_for(const sm_doc *plan, const sm_doc *runs)
+{
+    const sm_doc *anchor = NULL;
+    for (size_t i = sm_doc_count(runs); i--;) {
+        const sm_doc *run = sm_doc_item(runs, i);
+        bool has_gpu = (sm_doc_at(run, "gpu.name") || sm_doc_at(run, "gpu.total_bytes")) &&
+                       strcmp(sm_record_text(run, "gpu.name"), "none") != 0;
+        if (!has_gpu || sm_doc_at(run, "problem") || !have_same_text(plan, run, "engine.name"))
+            continue;
+        if (is_same_model(sm_record_text(plan, "model.id"), sm_record_text(run, "model.id")))
+            return run;
+        anchor = anchor ? anchor : run;
+    }
+    return anchor;
+}
+
+/* A search over all GPUs has none of its own, and is calibrated for the one that the user measured. */
+static sm_status plan_on_measured_gpu(sm_request *request, const sm_doc *runs, sm_doc **plan, sm_error *error)
+{
+    sm_words options[2] = {{0}, {0}};
+    sm_words_add(&options[0], "--gpu=H200");
+    sm_status status = plan_with(request, &options[0], plan, error);
+    const sm_doc *anchor = status == SM_OK ? anchor_for(*plan, runs) : NULL;
+    sm_doc *anchored = NULL;
+    if (anchor && sm_replan_hardware(&(sm_replanner){0}, anchor, &options[1], NULL) == SM_OK &&
+        plan_with(request, &options[1], &anchored, NULL) == SM_OK) {
+        sm_doc_free(*plan);
+        *plan = anchored;
+    }
+    sm_words_free(&options[0]);
+    sm_words_free(&options[1]);
+    return status;
+}
+
 sm_status sm_request_calibrate(sm_request *request, const char *runs_path, sm_error *error)
 {
     sm_doc *runs = NULL;
     sm_doc *plan = NULL;
     SM_TRY(sm_runs_read(1, &runs_path, &runs, error));
+    request->corrections = (sm_corrections){0};
     sm_status status = sm_plan(request, &plan, error);
+    if (status == SM_ERROR_USAGE)
+        status = plan_on_measured_gpu(request, runs, &plan, error);
     if (status == SM_OK)
         status = calibrate(request, plan, runs, runs_path, error);
     sm_doc_free(plan);

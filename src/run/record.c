@@ -108,6 +108,15 @@ const char *sm_record_text(const sm_doc *run, const char *path)
     return text ? text : "";
 }
 
+bool sm_record_has_note(const sm_doc *run, const char *list, const char *code)
+{
+    const sm_doc *notes = sm_doc_at(run, list);
+    for (size_t i = 0; i < sm_doc_count(notes); i++)
+        if (!strcmp(sm_record_text(sm_doc_item(notes, i), "code"), code))
+            return true;
+    return false;
+}
+
 void sm_record_add_flag(sm_words *flags, const char *key, const char *value)
 {
     bool off = !strcasecmp(value, "false");

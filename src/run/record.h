@@ -21,6 +21,9 @@ double sm_record_number(const sm_doc *run, const char *path);
 /* The text at a path, or "". */
 const char *sm_record_text(const sm_doc *run, const char *path);
 
+/* Whether `list` ("warnings", "assumptions") has a note with this code. */
+bool sm_record_has_note(const sm_doc *run, const char *list, const char *code);
+
 /* Appends a setting as an engine's flag: max_model_len and "8192" give --max-model-len 8192; "true" and "false" give
  * a switch and its --no- form. */
 void sm_record_add_flag(sm_words *flags, const char *key, const char *value);

@@ -14,7 +14,10 @@
 #include "model/catalog.h"
 #include "run/record.h"
 
-struct sm_opened_model {
+/* Each costs the client's retries, and a table may name a hundred models. */
+enum { MAX_NETWORK_FAULTS = 3 };
+
+struct sm_replanned_model {
     char *name;
     sm_model *model; /* NULL where `fault` says why */
     sm_error fault;
@@ -66,8 +69,13 @@ static sm_status open_elsewhere(const sm_replanner *replanner, const char *name,
         return sm_model_open(name, NULL, model, error);
     if (sm_catalog_find(name, &index))
         return sm_catalog_open(index, model, error);
-    if (!replanner->stays_local)
+    if (*name == '/' || *name == '.')
+        return sm_fail(error, SM_ERROR_NOT_FOUND, "%s is not on this machine; put a folder of that name under --models",
+                       name);
+    if (!replanner->stays_local && replanner->network_faults < MAX_NETWORK_FAULTS)
         return sm_model_open(name, NULL, model, error);
+    if (!replanner->stays_local)
+        return sm_fail(error, SM_ERROR_NETWORK, "%s is not in the catalog, and the Hub cannot be reached", name);
     if (!replanner->models_folder)
         return sm_fail(error, SM_ERROR_NOT_FOUND, "%s is not on this machine or in the catalog", name);
     return sm_fail(error, SM_ERROR_NOT_FOUND, "%s is not under %s or in the catalog", name, replanner->models_folder);
@@ -97,18 +105,19 @@ static sm_status model_for(sm_replanner *replanner, const char *name, const sm_m
     while (i < replanner->count && strcmp(replanner->opened[i].name, name) != 0)
         i++;
     if (i == replanner->count) {
-        sm_opened_model *all = sm_grow(replanner->opened, &replanner->capacity, i + 1, sizeof *all);
+        sm_replanned_model *all = sm_grow(replanner->opened, &replanner->capacity, i + 1, sizeof *all);
         if (!all)
             return sm_fail_memory(error);
         replanner->opened = all;
-        all[i] = (sm_opened_model){.name = strdup(name)};
+        all[i] = (sm_replanned_model){.name = strdup(name)};
         if (!all[i].name)
             return sm_fail_memory(error);
         replanner->count++;
         if (open_model(replanner, name, &all[i].model, &all[i].fault) != SM_OK)
             all[i].model = NULL;
+        replanner->network_faults += !all[i].model && all[i].fault.status == SM_ERROR_NETWORK;
     }
-    const sm_opened_model *opened = &replanner->opened[i];
+    const sm_replanned_model *opened = &replanner->opened[i];
     *model = opened->model;
     return opened->model ? SM_OK : sm_fail(error, sm_never_ok(opened->fault.status), "%s", opened->fault.message);
 }
@@ -128,10 +137,11 @@ static void add_option(sm_words *words, const char *flag, const char *value)
         sm_words_addf(words, "%s=%s", flag, value);
 }
 
-static sm_status add_hardware(const sm_replanner *replanner, const sm_doc *run, sm_words *words, sm_error *error)
+sm_status sm_replan_hardware(const sm_replanner *replanner, const sm_doc *run, sm_words *words, sm_error *error)
 {
     const char *name = sm_record_text(run, "gpu.name");
-    uint64_t total_bytes = sm_doc_u64(run, "gpu.total_bytes");
+    uint64_t total_bytes = replanner->total_bytes ? replanner->total_bytes : sm_doc_u64(run, "gpu.total_bytes");
+    uint64_t used_bytes = sm_doc_u64(run, "gpu.used_before_bytes");
     sm_gpu gpu;
     if (!*name && replanner->gpu)
         name = replanner->gpu;
@@ -149,8 +159,8 @@ static sm_status add_hardware(const sm_replanner *replanner, const sm_doc *run, 
         add_option(words, "--gpu", name);
     if (total_bytes)
         sm_words_addf(words, "%s=%" PRIu64, on_cpu ? "--host-memory" : "--gpu-memory", total_bytes);
-    if (!on_cpu && sm_doc_u64(run, "gpu.used_before_bytes") >= SM_MIB)
-        sm_words_addf(words, "--gpu-used=%" PRIu64, sm_doc_u64(run, "gpu.used_before_bytes"));
+    if (used_bytes && !on_cpu)
+        sm_words_addf(words, "--gpu-used=%" PRIu64, used_bytes);
     return SM_OK;
 }
 
@@ -193,15 +203,6 @@ static void add_settings(sm_words *words, const sm_doc *run)
     }
 }
 
-static bool has_assumption(const sm_doc *run, const char *code)
-{
-    const sm_doc *notes = sm_doc_at(run, "assumptions");
-    for (size_t i = 0; i < sm_doc_count(notes); i++)
-        if (!strcmp(sm_record_text(sm_doc_item(notes, i), "code"), code))
-            return true;
-    return false;
-}
-
 static sm_status add_launch_line(const sm_doc *run, const sm_model *model, sm_words *words, sm_error *error)
 {
     const sm_doc *flags = sm_doc_at(run, "flags");
@@ -219,7 +220,8 @@ static sm_status add_launch_line(const sm_doc *run, const sm_model *model, sm_wo
     else
         add_settings(words, run);
     uint64_t longest = model->context.max_positions;
-    if (has_assumption(run, "usual_context") && longest && longest < sm_doc_u64(run, "settings.max_model_len")) {
+    if (sm_record_has_note(run, "assumptions", "usual_context") && longest &&
+        longest < sm_doc_u64(run, "settings.max_model_len")) {
         add_with_home(words, sm_record_text(flags, "0"));
         sm_words_addf(words, "%" PRIu64, longest);
     }
@@ -247,7 +249,7 @@ static sm_status plan_run(const sm_replanner *replanner, const sm_doc *run, cons
     sm_words words = {0};
     if (!sm_starts_with(sm_record_text(run, "engine.version"), "commit ")) /* a build that knows no number */
         add_option(&words, "--engine-version", sm_record_text(run, "engine.version"));
-    sm_status status = add_hardware(replanner, run, &words, error);
+    sm_status status = sm_replan_hardware(replanner, run, &words, error);
     sm_words_add(&words, "--");
     if (by_command)
         add_strings(&words, sm_doc_at(run, "command"), true, true);

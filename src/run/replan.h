@@ -2,21 +2,27 @@
 #ifndef SM_RUN_REPLAN_H
 #define SM_RUN_REPLAN_H
 
+#include "base/words.h"
 #include "servemem/plan.h"
 
-typedef struct sm_opened_model sm_opened_model;
+typedef struct sm_replanned_model sm_replanned_model;
 
 /* Start with the options, and zeros for the rest. Each model is opened once. */
 typedef struct sm_replanner {
     const char *models_folder; /* looked in first, or NULL */
     const char *gpu;           /* for runs that name none, or NULL */
+    uint64_t total_bytes;      /* in place of a GPU's own, or 0 */
     bool stays_local;          /* no model is fetched */
-    sm_opened_model *opened;
-    size_t count, capacity;
+    sm_replanned_model *opened;
+    size_t count, capacity, network_faults;
 } sm_replanner;
 
 /* Plans `model`, or with NULL the one that the run names. Any error but SM_ERROR_MEMORY concerns this run alone. */
 sm_status sm_replan(sm_replanner *replanner, const sm_doc *run, const sm_model *model, sm_doc **plan, sm_error *error);
+
+/* Appends the options of a plan that name the run's hardware. */
+sm_status sm_replan_hardware(const sm_replanner *replanner, const sm_doc *run, sm_words *words, sm_error *error);
+
 void sm_replanner_free(sm_replanner *replanner);
 
 /* Plans the run's `command` as it stands, with the model that it names. */

@@ -13,8 +13,8 @@ enum { MAX_SETTINGS = 128 };
 static const struct {
     const char *key, *path;
 } traits[] = {
-    {"model", "model.id"}, {"engine", "engine.name"},  {"version", "engine.version"},
-    {"gpu", "gpu.name"},   {"aot_shim", "aot_shim"},   {"kvcache_space_gib", "kvcache_space_gib"},
+    {"model", "model.id"}, {"engine", "engine.name"}, {"version", "engine.version"},
+    {"gpu", "gpu.name"},   {"aot_shim", "aot_shim"},  {"kvcache_space_gib", "kvcache_space_gib"},
 };
 
 static const struct {

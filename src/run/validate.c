@@ -59,11 +59,7 @@ static void add_errors(sm_json *entry, const sm_doc *run, const sm_doc *plan)
 
 static bool warns_of_risk(const sm_doc *plan)
 {
-    const sm_doc *warnings = sm_doc_at(plan, "warnings");
-    for (size_t i = 0; i < sm_doc_count(warnings); i++)
-        if (sm_word_in(sm_record_text(sm_doc_item(warnings, i), "code"), "warmup_risk tight_fit"))
-            return true;
-    return false;
+    return sm_record_has_note(plan, "warnings", "warmup_risk") || sm_record_has_note(plan, "warnings", "tight_fit");
 }
 
 /* NULL where the run does not put the plan's verdict to the test. */
@@ -72,7 +68,7 @@ static const char *verdict_of(const sm_doc *run, const sm_doc *plan)
     static const char beyond_a_plan[] = "engine_died killed error bad_model_file no_connection host_out_of_memory "
                                         "gpu_in_use host_in_use too_few_gpus no_device no_access model_not_found "
                                         "unknown_architecture remote_code bad_flag port_in_use disk_full shared_memory "
-                                        "timeout interrupted exited";
+                                        "timeout interrupted exited collective_failed no_compiler wrong_companion";
     const char *outcome = sm_record_text(run, "outcome");
     bool has_started = !strcmp(outcome, "started");
     bool on_cpu = !sm_doc_u64(plan, "gpu.count") || !strcmp(sm_record_text(plan, "gpu.name"), "none");
@@ -88,7 +84,9 @@ static void add_range(sm_json *entry, const sm_doc *run, const sm_doc *plan)
 {
     /* A log gives hundredths of a GiB or a MiB, which an exact range would hardly ever hold. */
     double pool = sm_compare_bytes(run, "kv_pool_bytes");
-    double rounding = 0.005 * (double)(strcmp(sm_record_text(plan, "engine.name"), "llama.cpp") ? SM_GIB : SM_MIB);
+    bool is_exact = sm_doc_u64(plan, "kv.pool_low_bytes") == sm_doc_u64(plan, "kv.pool_high_bytes");
+    double unit = (double)(strcmp(sm_record_text(plan, "engine.name"), "llama.cpp") ? SM_GIB : SM_MIB);
+    double rounding = is_exact ? 0.005 * unit : 0;
     if (pool > 0)
         sm_json_add_bool(entry, entry->root, "pool_in_range",
                          pool + rounding >= sm_doc_real(plan, "kv.pool_low_bytes") &&
@@ -210,6 +208,7 @@ static void add_group(sm_json *result, const group *runs, const char *gpu)
 {
     sm_json summary = {sm_json_add_object(result, sm_json_get(result->root, "summary"), NULL), false};
     sm_json_add_string(&summary, summary.root, "engine", sm_record_text(runs->entries[0], "plan.engine.name"));
+    sm_json_add_string(&summary, summary.root, "engine_title", sm_record_text(runs->entries[0], "plan.engine.title"));
     sm_json_add_string(&summary, summary.root, "gpu", gpu);
     sm_json_add_u64(&summary, summary.root, "count", runs->count);
     add_counts(&summary, runs);
@@ -277,14 +276,32 @@ static void add_summary(sm_json *result)
     free(all.scratch);
 }
 
-static void add_warnings(sm_json *result, const sm_doc *runs)
+static bool may_lack_a_pool(const sm_doc *entry)
 {
+    return sm_doc_u64(entry, "plan.settings.swa_max_total_num_tokens") &&
+           sm_doc_real(entry, "errors.kv_pool.percent") > 20;
+}
+
+static void add_warnings(sm_json *result)
+{
+    const sm_doc *entries = sm_doc_at(sm_doc_of(result->root), "runs");
     sm_notes warnings = {0};
-    for (size_t i = 0; i < sm_doc_count(runs); i++) {
-        const sm_doc *note = sm_doc_at(sm_doc_item(runs, i), "warnings.0");
-        if (!strcmp(sm_record_text(note, "code"), "rounded_numbers") && !warnings.count)
-            sm_notes_add(&warnings, "rounded_numbers", "%s", sm_record_text(note, "message"));
+    size_t split_count = 0;
+    for (size_t i = 0; i < sm_doc_count(entries); i++) {
+        const sm_doc *notes = sm_doc_at(sm_doc_item(entries, i), "run.warnings");
+        for (size_t j = 0; j < sm_doc_count(notes); j++) {
+            const char *code = sm_record_text(sm_doc_item(notes, j), "code");
+            if (sm_word_in(code, "rounded_numbers no_flags") && !sm_notes_has(&warnings, code))
+                sm_notes_add(&warnings, code, "%s", sm_record_text(sm_doc_item(notes, j), "message"));
+        }
+        split_count += may_lack_a_pool(sm_doc_item(entries, i));
     }
+    if (split_count)
+        sm_notes_add(
+            &warnings, "split_pool",
+            "in %zu of the SGLang runs the pool is far below the plan's: these models have a full and a sliding "
+            "pool, which SGLang logs apart, and the file may hold only one",
+            split_count);
     sm_json_add_notes(result, result->root, "warnings", &warnings);
     sm_notes_free(&warnings);
 }
@@ -323,6 +340,6 @@ sm_status sm_runs_validate(const sm_doc *runs, const char *const *options, sm_do
         return status;
     }
     add_summary(&result);
-    add_warnings(&result, runs);
+    add_warnings(&result);
     return sm_json_finish(&result, validation, error);
 }

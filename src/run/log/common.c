@@ -194,6 +194,12 @@ static bool on_not_divisible(sm_log_state *state, const sm_log_match *match)
     return !number->size || sm_log_on_failure(state, &whole);
 }
 
+/* Model code checks its heads with a bare assert, so the traceback's line of source is all that says why. */
+static bool on_head_assertion(sm_log_state *state, const sm_log_match *match)
+{
+    return !state->in_traceback || sm_log_on_failure(state, match);
+}
+
 static bool on_torch_out_of_memory(sm_log_state *state, const sm_log_match *match)
 {
     if (isnan(state->total_bytes))
@@ -233,6 +239,8 @@ static const sm_log_rule rules[] = {
     {.key = "Error: ", .tail = ".{0,400}", .handler = on_exception},
     {.key = "Exception: ", .tail = ".{0,400}", .handler = on_exception},
     {.key = "AssertionError", .tail = "\\s*$", .handler = on_exception},
+    {.key = "NotImplementedError", .tail = "\\s*$", .handler = on_exception},
+    FAIL(" MemoryError", "\\s*$", HOST_OUT_OF_MEMORY),
     {.key = "Value error, ", .tail = ".{0,400}?(?= \\[type=|$)", .handler = on_exception, .what = 1},
     {.key = "in vocab_range_from_", .handler = on_frame},
     FRAME(", in load_model", WEIGHTS),
@@ -243,6 +251,7 @@ static const sm_log_rule rules[] = {
     FRAME(", in _create_buffers", POOL),
     FRAME(", in compile_or_warm_up_model", GRAPHS),
     FRAME(", in capture", GRAPHS),
+    FRAME(" graph failed: ", GRAPHS),
 
     {.key = "CUDA out of memory", .tail = TORCH_OUT_OF_MEMORY, .handler = on_torch_out_of_memory,
      .what = SM_CAUSE_OUT_OF_MEMORY},
@@ -252,6 +261,8 @@ static const sm_log_rule rules[] = {
     FAIL("CUDA error: out of memory", NULL, OUT_OF_MEMORY),
     FAIL("CUDA Error: out of memory", NULL, OUT_OF_MEMORY),
     FAIL("Cuda failure 2 'out of memory'", NULL, OUT_OF_MEMORY),
+    FAIL("cudaErrorMemoryAllocation", NULL, OUT_OF_MEMORY),
+    FAIL("Triton Error [CUDA]: out of memory", NULL, OUT_OF_MEMORY),
     FAIL("CUBLAS_STATUS_ALLOC_FAILED", NULL, OUT_OF_MEMORY),
     FAIL("DefaultCPUAllocator: ", "(?:can't allocate|not enough) memory" SENTENCE, HOST_OUT_OF_MEMORY),
     FAIL("std::bad_alloc", NULL, HOST_OUT_OF_MEMORY),
@@ -264,10 +275,18 @@ static const sm_log_rule rules[] = {
     {.key = "exit code: -9", .handler = on_killed, .what = SM_CAUSE_KILLED},
     {.key = "exit code -9", .handler = on_killed, .what = SM_CAUSE_KILLED},
     {.key = "Segmentation fault", .handler = on_killed, .what = SM_CAUSE_DIED},
+    {.key = "Fatal Python error: ", .tail = SENTENCE, .handler = on_killed, .what = SM_CAUSE_DIED},
+    {.key = "Bus error", .tail = "(?: +\\(core dumped\\)|\\s*$)", .handler = on_killed, .what = SM_CAUSE_SHARED_MEMORY},
     {.key = "Illegal instruction", .handler = on_killed, .what = SM_CAUSE_DIED},
 
     {.key = " is not divisible by ", .tail = "(\\d+)", .handler = on_not_divisible,
      .what = SM_CAUSE_NOT_DIVISIBLE},
+    {.key = "assert self.total_num_", .tail = "\\w+ % [\\w.]*tp_\\w+ == 0", .handler = on_head_assertion,
+     .what = SM_CAUSE_NOT_DIVISIBLE},
+    {.key = "assert ", .tail = "[\\w.]*tp_size % self\\.total_num_kv_heads == 0", .handler = on_head_assertion,
+     .what = SM_CAUSE_NOT_DIVISIBLE},
+    FAIL("The input size is not aligned with the quantized weight shape", NULL, NOT_DIVISIBLE),
+    FAIL("The output size is not aligned with the quantized weight shape", NULL, NOT_DIVISIBLE),
     FAIL("Weight input_size_per_partition", SKIP(80) "is not divisible by " SENTENCE, NOT_DIVISIBLE),
     FAIL("Weight output_size_per_partition", SKIP(80) "is not divisible by " SENTENCE, NOT_DIVISIBLE),
     FAIL("The output_size of gate's and up's weight", SENTENCE, NOT_DIVISIBLE),
@@ -275,6 +294,22 @@ static const sm_log_rule rules[] = {
     FAIL("No CUDA GPUs are available", NULL, NO_DEVICE),
     FAIL("Found no NVIDIA driver", SENTENCE, NO_DEVICE),
     FAIL("The NVIDIA driver on your system is too old", SENTENCE, NO_DEVICE),
+    FAIL("CUDA driver version is insufficient", SENTENCE, NO_DEVICE),
+    FAIL("Error: Unexpected error from cudaGetDeviceCount()", SKIP(160) "Error \\d+: " SENTENCE, NO_DEVICE),
+    FAIL("the provided PTX was compiled with an unsupported toolchain", NULL, NO_DEVICE),
+    FAIL("ImportError: libcuda.so", SENTENCE, NO_DEVICE),
+    FAIL("type fp8e4nv not supported in this architecture", NULL, NO_FP8_CACHE),
+    FAIL("fp8e4nv data type is not supported", SENTENCE, NO_FP8_CACHE),
+    FAIL("torch.bfloat16 is not supported for quantization method ", SKIP(60) "dtypes: [^]]*]", DTYPE),
+    FAIL("torch.float", "\\d+ is not supported for quantization method " SKIP(60) "dtypes: [^]]*]", DTYPE),
+    FAIL("Quantization method specified in the model config (", SKIP(200) "argument \\([^)]*\\)", QUANTIZATION),
+    FAIL("Cannot find the config file for ", "\\w+", QUANTIZATION),
+    FAIL("Failed to find C compiler", NULL, NO_COMPILER),
+    FAIL("No working C++ compiler found", NULL, NO_COMPILER),
+    FAIL("Could not find nvcc", SENTENCE, NO_COMPILER),
+    FAIL("fatal error: Python.h: No such file", NULL, NO_COMPILER),
+    FAIL("NCCL error", "(?:: | in: )" SENTENCE, COLLECTIVE),
+    FAIL("KeyboardInterrupt: terminated", NULL, STOPPED),
     FAIL("no kernel image is available", SENTENCE, GPU_TOO_OLD),
     FAIL("The quantization method ", "\\S+ is not supported for the current GPU"
          "(?:\\. Minimum capability: \\d+\\. Current capability: \\d+)?", GPU_TOO_OLD),
@@ -285,6 +320,9 @@ static const sm_log_rule rules[] = {
     FAIL("Invalid credentials in Authorization header", NULL, NO_ACCESS),
     FAIL("Repository Not Found for url", SENTENCE, MODEL_NOT_FOUND),
     FAIL("is not a local folder and is not a valid model identifier", NULL, MODEL_NOT_FOUND),
+    FAIL("Cannot find any model weights with ", SENTENCE, MODEL_NOT_FOUND),
+    FAIL("does not appear to have a file named ", "\\w+\\.\\w+", MODEL_NOT_FOUND),
+    FAIL("Revision Not Found for url", SENTENCE, MODEL_NOT_FOUND),
     FAIL("Repo id must ", SENTENCE, MODEL_NOT_FOUND),
     FAIL("We couldn't connect to ", SENTENCE, NO_CONNECTION),
     FAIL("Cannot find an appropriate cached snapshot", SENTENCE, NO_CONNECTION),
@@ -298,6 +336,7 @@ static const sm_log_rule rules[] = {
     FAIL("Address already in use", NULL, PORT_IN_USE),
     FAIL("address already in use", NULL, PORT_IN_USE),
     FAIL("No space left on device", NULL, DISK_FULL),
+    FAIL("Insufficient space in /dev/shm", SENTENCE, SHARED_MEMORY),
     FAIL("Error while creating shared memory segment", SENTENCE, SHARED_MEMORY),
 };
 /* clang-format on */

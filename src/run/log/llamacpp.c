@@ -154,19 +154,40 @@ static bool on_offloaded(sm_log_state *state, const sm_log_match *match)
     return true;
 }
 
-/* At the default verbosity of newer builds, this is all that is said of the context. */
-static bool on_slots(sm_log_state *state, const sm_log_match *match)
+/* At the default verbosity of newer builds, only the slots tell of the context. */
+static void set_slot_context(sm_log_state *state, sm_log_span tokens)
 {
     char size[24];
-    double streams = sm_log_is(match->group[2], "true") ? 1 : sm_log_group(match, 0);
-    state->dry_pass = false;
-    set_once(state, "parallel", match->group[0], true);
-    set_once(state, "max_model_len", match->group[1], false);
-    set_once(state, "kv_unified", match->group[2], true);
-    if (match->group[2].size && streams * sm_log_group(match, 1) < 1e15) {
-        snprintf(size, sizeof size, "%.0f", streams * sm_log_group(match, 1));
+    const char *unified = sm_log_get(state, "kv_unified");
+    double slots = sm_log_get_number(state, "parallel", NAN);
+    double cells = sm_log_number(tokens) * (slots == 1 || !strcmp(unified, "true") ? 1 : *unified ? slots : NAN);
+    set_once(state, "max_model_len", tokens, false);
+    if (cells < 1e15) {
+        snprintf(size, sizeof size, "%.0f", cells);
         set_once(state, "ctx_size", sm_log_span_of(size), true);
     }
+}
+
+static bool on_slots(sm_log_state *state, const sm_log_match *match)
+{
+    state->dry_pass = false;
+    set_once(state, "parallel", match->group[0], true);
+    set_once(state, "kv_unified", match->group[2], true);
+    set_slot_context(state, match->group[1]);
+    return true;
+}
+
+static bool on_slot(sm_log_state *state, const sm_log_match *match)
+{
+    set_slot_context(state, match->group[0]);
+    return true;
+}
+
+static bool on_mapping_failure(sm_log_state *state, const sm_log_match *match)
+{
+    sm_log_on_failure(state, match);
+    if (state->failure.line == match->line)
+        state->failure.activity = SM_LOG_DOING_WEIGHTS;
     return true;
 }
 
@@ -250,6 +271,9 @@ static const sm_log_rule rules[] = {
     {.key = "print_info: arch ", .tail = " *= (\\S+)", .handler = on_architecture},
     {.key = "initializing, n_slots = ", .handler = on_slots,
      .tail = "(\\d+), n_ctx_slot = (\\d+)(?:, kv_unified = '(\\w+)')?"},
+    {.key = "initializing slots, n_slots = ", .tail = "(\\d+)", .handler = on_slots},
+    {.key = "n_parallel is set to auto, using n_parallel = ", .tail = "(\\d+)() and kv_unified = (\\w+)", .handler = on_slots},
+    {.key = "| new slot, n_ctx = ", .tail = "(\\d+)\\s", .handler = on_slot},
     {.key = "warming up the model with an empty run", .stage = SM_LOG_POOL_SIZED},
     {.key = "load_model: initializing", .stage = SM_LOG_WARMED_UP},
     {.key = "init: initializing slots", .stage = SM_LOG_WARMED_UP},
@@ -297,7 +321,7 @@ static const sm_log_rule rules[] = {
     FAIL("Insufficient Memory (", "[^)]*\\)", OUT_OF_MEMORY),
     FAIL("insufficient memory (attempted to allocate", "[^)]*\\)", HOST_OUT_OF_MEMORY),
     FAIL("failed to allocate buffer of size ", "\\d+", HOST_OUT_OF_MEMORY),
-    FAIL("mmap failed: Cannot allocate memory", NULL, HOST_OUT_OF_MEMORY),
+    {.key = "mmap failed: Cannot allocate memory", .handler = on_mapping_failure, .what = SM_CAUSE_HOST_OUT_OF_MEMORY},
     FAIL("failed to allocate CPU", "\\w* buffer of size \\d+", HOST_OUT_OF_MEMORY),
     FAIL("failed to allocate ", "(?!CPU)\\w+\\d buffer of size \\d+", OUT_OF_MEMORY),
     ALLOCATION("unable to allocate ", "\\w+ buffer", WEIGHTS),
@@ -312,6 +336,17 @@ static const sm_log_rule rules[] = {
     FAIL("unknown projector type: ", REST, UNKNOWN_ARCHITECTURE),
     FAIL("failed to open GGUF file ", REST, MODEL_NOT_FOUND),
     FAIL("model is private or does not exist", SENTENCE, NO_ACCESS),
+    FAIL("no GGUF files found in repository ", REST, MODEL_NOT_FOUND),
+    FAIL("failed to download model from ", REST, NO_CONNECTION),
+    FAIL("failed to load lora adapter ", REST, BAD_MODEL_FILE),
+    FAIL("failed to load multimodal model, ", REST, BAD_MODEL_FILE),
+    FAIL("failed to read key-value pairs", NULL, BAD_MODEL_FILE),
+    FAIL("mismatch between text model (", "[^)]*\\) and mmproj \\([^)]*\\)", COMPANION),
+    FAIL("is not compatible with the target model", NULL, COMPANION),
+    FAIL("the supplied chat template is not supported", NULL, TEMPLATE),
+    FAIL("n_seq_max must be <= ", "(\\d+)", TOO_MANY_SLOTS),
+    FAIL("error: --model is required", NULL, BAD_FLAG),
+    FAIL("error: invalid HF repo format", REST, BAD_FLAG),
     FAIL("invalid magic characters", REST, BAD_MODEL_FILE),
     FAIL("error loading model: ", REST, BAD_MODEL_FILE),
     FAIL("failed to initialize the context: ", REST, EXCEPTION),

@@ -65,6 +65,15 @@ static bool on_free(sm_log_state *state, const sm_log_match *match)
     return true;
 }
 
+/* Older releases print only what is left. */
+static bool on_left(sm_log_state *state, const sm_log_match *match)
+{
+    sm_log_device *device = sm_log_rank(state, match);
+    if (device && isnan(device->part_bytes[SM_LOG_WEIGHTS]))
+        device->part_bytes[SM_LOG_WEIGHTS] = device->free_bytes - sm_log_group(match, 0) * SM_LOG_GIB;
+    return true;
+}
+
 static bool on_pool_tokens(sm_log_state *state, const sm_log_match *match)
 {
     if (isnan(state->pool_tokens))
@@ -100,6 +109,8 @@ static const sm_log_rule rules[] = {
     {.key = "Load weight begin. ", .tail = "avail mem=" NUM, .handler = on_free, .stage = SM_LOG_LOADING},
     {.key = "Load weight end. ", .tail = SKIP(40) "type=(\\w+)", .handler = on_architecture, .stage = SM_LOG_LOADED},
     PART("Load weight end. ", SKIP(400) "mem usage=" NUM GB, WEIGHTS, LOADED),
+    {.key = "Load weight end. ", .tail = SKIP(200) "avail mem=" NUM GB "\\s*$", .handler = on_left},
+    {.key = "Memory pool end. avail mem=", .stage = SM_LOG_POOL_SIZED},
     PART("KV Cache is allocated. ", SKIP(100) "KV? size: " NUM GB "(?:, V size: " NUM GB ")?", KV_POOL, POOL_SIZED),
     {.key = "KV Cache is allocated. ", .tail = SKIP(60) "#tokens: (\\d+)", .handler = on_pool_tokens},
     {.key = "Post-capture KV sizing: ", .tail = SKIP(120) "KV size: " NUM GB, .handler = on_final_pool,
@@ -116,6 +127,10 @@ static const sm_log_rule rules[] = {
     FAIL("Not enough memory. Please try to increase --mem-fraction-static", NULL, NO_POOL),
     FAIL("Loaded weights leave no GPU memory for the KV cache", SKIP(60) "\\. Raise --mem-fraction-static above "
          NUM, FRACTION_TOO_LOW),
+    FAIL("AssertionError: Memory pool size is too small", NULL, NO_POOL),
+    FAIL("moe_intermediate_size ", "\\d+ must be divisible by moe_tp_size \\(\\d+\\)", NOT_DIVISIBLE),
+    FAIL("Could not bind port ", "(\\d+)", PORT_IN_USE),
+    FAIL("Initialization failed. warmup error", NULL, DIED),
     FAIL("SWA pool cap (", SKIP(60) "leaves no room" SENTENCE, STATE_POOL),
     FAIL("Not enough GPU memory for hybrid ", SKIP(60) "\\. Computed " SENTENCE, STATE_POOL),
     FAIL("Hybrid (mamba/linear-attention) state cache is too small", SKIP(40) "\\. " SENTENCE, STATE_POOL),

@@ -49,8 +49,8 @@ static char mark_of(const char *plain)
     if (strchr(first + 1, *first))
         return other_mark(*first);
     const char *digits = plain + (*plain == '-');
-    bool could_group = strspn(first + 1, "0123456789") == 3 && !first[4] && first > digits && first - digits <= 3 &&
-                       *digits != '0';
+    bool could_group =
+        strspn(first + 1, "0123456789") == 3 && !first[4] && first > digits && first - digits <= 3 && *digits != '0';
     return (char)(could_group ? 0 : *first);
 }
 

@@ -99,6 +99,10 @@ void sm_run_infer_published(sm_json *run)
     if (is_published && !sm_doc_at(doc, "settings.max_model_len"))
         sm_record_set_whole(run, "settings.max_model_len", (double)infer_context(run, &id));
 
+    if (!is_published)
+        sm_run_add_note(run, "warnings", "no_flags",
+                        "the table has no `flags` column, so its runs are planned with each engine's defaults");
+
     sm_words flags = {0};
     if (sm_doc_at(doc, "settings.max_model_len")) {
         sm_words_add(&flags, is_sglang ? "--context-length" : is_llamacpp ? "-c" : "--max-model-len");

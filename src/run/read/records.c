@@ -151,8 +151,9 @@ static sm_status check_size(const char *text, sm_error *error)
     }
     /* The two share one budget of memory. */
     if ((double)containers / MAX_CONTAINERS + (double)values / MAX_VALUES > 1)
-        return sm_fail(error, SM_ERROR_INPUT, "over the limit of %d JSON values or %d objects and arrays; split the file",
-                       MAX_VALUES, MAX_CONTAINERS);
+        return sm_fail(error, SM_ERROR_INPUT,
+                       "over the limit of %d JSON values or %d objects and arrays; split the file", MAX_VALUES,
+                       MAX_CONTAINERS);
     return SM_OK;
 }
 

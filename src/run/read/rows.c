@@ -147,7 +147,7 @@ static sm_status read_number(const reader *in, size_t which, sm_json *run, doubl
                        in->row.line, name, text);
     if (kind == SM_NUMBER_BAD)
         sm_run_set_problem(run, "%s is \"%.40s\", which is not a number", name, text);
-    if (kind == SM_NUMBER_ROUNDED && !sm_json_length(sm_json_get(run->root, "warnings")))
+    if (kind == SM_NUMBER_ROUNDED && !sm_record_has_note(sm_doc_of(run->root), "warnings", "rounded_numbers"))
         sm_run_add_note(run, "warnings", "rounded_numbers",
                         "sizes in scientific notation have lost digits, as a spreadsheet saves them; format those "
                         "columns as whole numbers");
@@ -254,7 +254,8 @@ static void read_flags(const reader *in, sm_json *run)
 static sm_status read_run(const reader *in, sm_json *run, sm_error *error)
 {
     if (in->row.is_short)
-        sm_run_set_problem(run, "the row has %zu cells where the header has %zu", in->row.count, in->table.header.count);
+        sm_run_set_problem(run, "the row has %zu cells where the header has %zu", in->row.count,
+                           in->table.header.count);
     SM_TRY(read_columns(in, run, error));
     read_engine(in, run);
     read_outcome(in, run);
@@ -298,14 +299,14 @@ static void add_up(sm_json *run)
 {
     const sm_doc *doc = sm_doc_of(run->root);
     if (!sm_doc_at(doc, "memory.ready_bytes"))
-        sm_record_set_whole(run, "memory.ready_bytes",
-                            sm_record_number(doc, "memory.other_bytes") + sm_record_number(doc, "memory.weights_bytes") +
-                                sm_record_number(doc, "memory.kv_pool_bytes") +
-                                sm_doc_real(doc, "memory.recurrent_state_bytes"));
+        sm_record_set_whole(
+            run, "memory.ready_bytes",
+            sm_record_number(doc, "memory.other_bytes") + sm_record_number(doc, "memory.weights_bytes") +
+                sm_record_number(doc, "memory.kv_pool_bytes") + sm_doc_real(doc, "memory.recurrent_state_bytes"));
     if (!sm_doc_at(doc, "memory.peak_bytes"))
-        sm_record_set_whole(run, "memory.peak_bytes",
-                            fmax(sm_record_number(doc, "memory.after_text_bytes"),
-                                 sm_record_number(doc, "memory.after_probe_bytes")));
+        sm_record_set_whole(
+            run, "memory.peak_bytes",
+            fmax(sm_record_number(doc, "memory.after_text_bytes"), sm_record_number(doc, "memory.after_probe_bytes")));
 }
 
 /* `by_id` holds the runs of the long form so far. */
