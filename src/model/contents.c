@@ -25,35 +25,35 @@ static bool goes_before(const sm_amount *a, const sm_amount *b)
     return a->bytes != b->bytes ? a->bytes > b->bytes : strcmp(a->dtype, b->dtype) < 0;
 }
 
-static void add_to_type(sm_census *tally, const char *dtype, uint64_t bytes, uint64_t parameters)
+static void add_to_type(sm_census *census, const char *dtype, uint64_t bytes, uint64_t parameters)
 {
     size_t at = 0;
-    while (at < tally->type_count && strcmp(tally->types[at].dtype, dtype) != 0)
+    while (at < census->type_count && strcmp(census->types[at].dtype, dtype) != 0)
         at++;
-    if (at == SM_TALLY_MAX_TYPES)
+    if (at == SM_CENSUS_MAX_TYPES)
         return;
-    if (at == tally->type_count)
-        snprintf(tally->types[tally->type_count++].dtype, sizeof tally->types->dtype, "%s", dtype);
-    add_to(&tally->types[at], bytes, parameters);
-    for (; at > 0 && goes_before(&tally->types[at], &tally->types[at - 1]); at--) {
-        sm_amount passed = tally->types[at - 1];
-        tally->types[at - 1] = tally->types[at];
-        tally->types[at] = passed;
+    if (at == census->type_count)
+        snprintf(census->types[census->type_count++].dtype, sizeof census->types->dtype, "%s", dtype);
+    add_to(&census->types[at], bytes, parameters);
+    for (; at > 0 && goes_before(&census->types[at], &census->types[at - 1]); at--) {
+        sm_amount passed = census->types[at - 1];
+        census->types[at - 1] = census->types[at];
+        census->types[at] = passed;
     }
 }
 
-void sm_census_add(sm_census *tally, const char *dtype, uint64_t bytes, uint64_t parameters)
+void sm_census_add(sm_census *census, const char *dtype, uint64_t bytes, uint64_t parameters)
 {
-    add_to(&tally->total, bytes, parameters);
+    add_to(&census->total, bytes, parameters);
     if (*dtype)
-        add_to_type(tally, dtype, bytes, parameters);
+        add_to_type(census, dtype, bytes, parameters);
 }
 
-void sm_census_merge(sm_census *tally, const sm_census *more)
+void sm_census_merge(sm_census *census, const sm_census *more)
 {
-    add_to(&tally->total, more->total.bytes, more->total.parameters);
+    add_to(&census->total, more->total.bytes, more->total.parameters);
     for (size_t i = 0; i < more->type_count; i++)
-        add_to_type(tally, more->types[i].dtype, more->types[i].bytes, more->types[i].parameters);
+        add_to_type(census, more->types[i].dtype, more->types[i].bytes, more->types[i].parameters);
 }
 
 sm_variant *sm_contents_add(sm_contents *contents)
@@ -76,10 +76,10 @@ sm_piece *sm_variant_add(sm_variant *variant, const char *name)
     return pieces[variant->piece_count].name ? &pieces[variant->piece_count++] : NULL;
 }
 
-static void add_gguf_tensor(sm_census *tally, const sm_gguf_tensor *tensor)
+void sm_census_add_gguf(sm_census *census, const sm_gguf_tensor *tensor)
 {
     const sm_ggml_type *type = sm_ggml_type_of(tensor->type);
-    sm_census_add(tally, type ? type->name : "UNKNOWN", tensor->bytes, sm_gguf_tensor_elements(tensor));
+    sm_census_add(census, type ? type->name : "UNKNOWN", tensor->bytes, sm_gguf_tensor_elements(tensor));
 }
 
 void sm_variant_count_experts(sm_variant *variant)
@@ -93,7 +93,7 @@ void sm_variant_count_experts(sm_variant *variant)
     }
     for (size_t i = 0; i < model->gguf.tensor_count; i++) {
         if (sm_gguf_tensor_role(model->gguf.tensors[i].name) == SM_ROLE_EXPERT)
-            add_gguf_tensor(&variant->experts, &model->gguf.tensors[i]);
+            sm_census_add_gguf(&variant->experts, &model->gguf.tensors[i]);
     }
     for (size_t i = 0; model->format != SM_FORMAT_GGUF && i < model->weight_count; i++) {
         const sm_weights *row = &model->weights[i];
@@ -113,7 +113,7 @@ static sm_status count_gguf(sm_variant *variant, const char *name, const sm_gguf
     if (!piece)
         return sm_fail_memory(error);
     for (size_t i = 0; i < file->tensor_count; i++)
-        add_gguf_tensor(&piece->weights, &file->tensors[i]);
+        sm_census_add_gguf(&piece->weights, &file->tensors[i]);
     return SM_OK;
 }
 

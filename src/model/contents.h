@@ -5,7 +5,7 @@
 
 #include "model/description.h"
 
-#define SM_TALLY_MAX_TYPES 48
+#define SM_CENSUS_MAX_TYPES 48
 
 typedef enum sm_container {
     SM_CONTAINER_SAFETENSORS,
@@ -23,7 +23,7 @@ typedef struct sm_amount {
 /* The total may exceed the types, when weights were sized by their file. */
 typedef struct sm_census {
     sm_amount total;
-    sm_amount types[SM_TALLY_MAX_TYPES]; /* the largest first */
+    sm_amount types[SM_CENSUS_MAX_TYPES]; /* the largest first */
     size_t type_count;
 } sm_census;
 
@@ -68,8 +68,9 @@ typedef struct sm_contents {
 
 const char *sm_container_name(sm_container container);
 
-void sm_census_add(sm_census *tally, const char *dtype, uint64_t bytes, uint64_t parameters);
-void sm_census_merge(sm_census *tally, const sm_census *more);
+void sm_census_add(sm_census *census, const char *dtype, uint64_t bytes, uint64_t parameters);
+void sm_census_add_gguf(sm_census *census, const sm_gguf_tensor *tensor);
+void sm_census_merge(sm_census *census, const sm_census *more);
 
 /* These give NULL when memory is short, and move what they gave before. */
 sm_variant *sm_contents_add(sm_contents *contents);

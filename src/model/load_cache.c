@@ -103,12 +103,12 @@ void sm_cache_write_ref(const sm_cache_key *key, const sm_cached_ref *ref)
 }
 
 /* [[dtype, bytes, parameters], ...], with what has no type under "". */
-static void write_tally(sm_json *json, json_object *parent, const char *key, const sm_census *tally)
+static void write_census(sm_json *json, json_object *parent, const char *key, const sm_census *census)
 {
     json_object *rows = sm_json_add_array(json, parent, key);
-    sm_amount rest = tally->total;
-    for (size_t i = 0; i <= tally->type_count; i++) {
-        sm_amount amount = i < tally->type_count ? tally->types[i] : rest;
+    sm_amount rest = census->total;
+    for (size_t i = 0; i <= census->type_count; i++) {
+        sm_amount amount = i < census->type_count ? census->types[i] : rest;
         json_object *row = sm_json_add_array(json, rows, NULL);
         sm_json_add_string(json, row, NULL, amount.dtype);
         sm_json_add_u64(json, row, NULL, amount.bytes);
@@ -132,9 +132,9 @@ static void write_variant(sm_json *json, json_object *out, const sm_variant *var
     for (size_t i = 0; i < variant->piece_count; i++) {
         json_object *piece = sm_json_add_object(json, pieces, NULL);
         sm_json_add_string(json, piece, "name", variant->pieces[i].name);
-        write_tally(json, piece, "weights", &variant->pieces[i].weights);
+        write_census(json, piece, "weights", &variant->pieces[i].weights);
     }
-    write_tally(json, out, "experts", &variant->experts);
+    write_census(json, out, "experts", &variant->experts);
     sm_json_add_u64(json, out, "expert_count", variant->expert_count);
     sm_json_add_bool(json, out, "experts_numbered", variant->experts_numbered);
     sm_json_add_string(json, out, "cache_dtype", variant->graph_cache.dtype);
@@ -185,11 +185,11 @@ sm_status sm_cache_read_ref(const sm_cache_key *key, sm_cached_ref *ref, sm_erro
     return SM_OK;
 }
 
-static void read_tally(const sm_doc *rows, sm_census *tally)
+static void read_census(const sm_doc *rows, sm_census *census)
 {
     for (size_t i = 0; i < sm_doc_count(rows); i++) {
         const sm_doc *row = sm_doc_item(rows, i);
-        sm_census_add(tally, text_at(row, "0"), sm_doc_u64(row, "1"), sm_doc_u64(row, "2"));
+        sm_census_add(census, text_at(row, "0"), sm_doc_u64(row, "1"), sm_doc_u64(row, "2"));
     }
 }
 
@@ -213,9 +213,9 @@ static sm_status read_variant(const sm_doc *in, sm_variant *variant)
         sm_piece *piece = sm_variant_add(variant, text_at(sm_doc_item(pieces, i), "name"));
         if (!piece)
             return SM_ERROR_MEMORY;
-        read_tally(sm_doc_at(sm_doc_item(pieces, i), "weights"), &piece->weights);
+        read_census(sm_doc_at(sm_doc_item(pieces, i), "weights"), &piece->weights);
     }
-    read_tally(sm_doc_at(in, "experts"), &variant->experts);
+    read_census(sm_doc_at(in, "experts"), &variant->experts);
     variant->expert_count = sm_doc_u64(in, "expert_count");
     variant->experts_numbered = sm_doc_bool(in, "experts_numbered");
     snprintf(variant->graph_cache.dtype, sizeof variant->graph_cache.dtype, "%s", text_at(in, "cache_dtype"));

@@ -52,11 +52,11 @@ static void count(by_dtype *sums, const sm_tensor *tensor)
     sums->seen[tensor->dtype] = true;
 }
 
-static void to_tally(const by_dtype *sums, sm_census *tally)
+static void to_census(const by_dtype *sums, sm_census *census)
 {
     for (sm_dtype dtype = 0; dtype < SM_DTYPE_COUNT; dtype++) {
         if (sums->seen[dtype])
-            sm_census_add(tally, sm_dtype_name(dtype), sums->bytes[dtype], sums->elements[dtype]);
+            sm_census_add(census, sm_dtype_name(dtype), sums->bytes[dtype], sums->elements[dtype]);
     }
 }
 
@@ -343,9 +343,9 @@ static sm_status conclude(checkpoint *model, const sm_choice *choice, sm_error *
         sm_piece *piece = sm_variant_add(variant, model->parts[i]->name);
         if (!piece)
             return sm_fail_memory(error);
-        to_tally(&model->parts[i]->weights, &piece->weights);
+        to_census(&model->parts[i]->weights, &piece->weights);
     }
-    to_tally(&model->experts, &variant->experts);
+    to_census(&model->experts, &variant->experts);
     variant->expert_count = model->expert_count;
     variant->experts_numbered = model->expert_count > 0;
     if (variant->model && !variant->experts_numbered)
