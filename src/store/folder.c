@@ -1,0 +1,211 @@
+#include "store/folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "store/block.h"
+
+#define FORMAT_WORDS "servemem store format "
+
+enum { LIMIT_DIGITS = 20, TURN_PATIENCE_MS = 100 };
+
+typedef struct line {
+    char text[64];
+} line;
+
+sm_status sm_folder_find(sm_folder *folder, const char *path, bool create, sm_error *error)
+{
+    if (!path || !*path)
+        return sm_fail(error, SM_ERROR_USAGE, "the store's path is empty; name a folder");
+    if (create)
+        SM_TRY(sm_folder_create(path, 0700, error));
+    char resolved[PATH_MAX];
+    if (!realpath(path, resolved))
+        return sm_fail_errno(error, "cannot open the store %s", path);
+    if (!sm_is_folder(resolved))
+        return sm_fail(error, SM_ERROR_USAGE, "%s is not a folder; name the store's folder", path);
+    if (strlen(resolved) >= sizeof folder->path)
+        return sm_fail(error, SM_ERROR_USAGE, "a store's path may have %zu bytes at most, and %.200s... is longer",
+                       sizeof folder->path - 1, resolved);
+    memcpy(folder->path, resolved, strlen(resolved) + 1);
+    return SM_OK;
+}
+
+sm_path sm_folder_path(const sm_folder *folder, const char *name)
+{
+    sm_path path;
+    snprintf(path.text, sizeof path.text, "%s/%s", folder->path, name);
+    return path;
+}
+
+static bool read_line(const sm_folder *folder, const char *name, line *out)
+{
+    *out = (line){{0}};
+    int file = open(sm_folder_path(folder, name).text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0)
+        return false;
+    ssize_t size = read(file, out->text, sizeof out->text - 1);
+    close(file);
+    return size >= 0;
+}
+
+/* In place and in one call, so that a kill leaves it whole and a full disk does not stop it. */
+static sm_status write_line(const sm_folder *folder, const char *name, const char *text, sm_error *error)
+{
+    sm_path path = sm_folder_path(folder, name);
+    int file = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
+    bool written = file >= 0 && sm_write_all(file, text, strlen(text)) && !ftruncate(file, (off_t)strlen(text));
+    sm_status status = written ? SM_OK : sm_fail_errno(error, "cannot write %s", path.text);
+    if (file >= 0)
+        close(file);
+    return status;
+}
+
+static line limit_line(uint64_t limit_bytes)
+{
+    line out;
+    snprintf(out.text, sizeof out.text, "%0*" PRIu64, LIMIT_DIGITS, limit_bytes);
+    uint64_t checksum = XXH3_64bits_withSeed(out.text, LIMIT_DIGITS, SM_STORE_FORMAT);
+    snprintf(out.text + LIMIT_DIGITS, sizeof out.text - LIMIT_DIGITS, " %016" PRIx64 "\n", checksum);
+    return out;
+}
+
+uint64_t sm_folder_limit(const sm_folder *folder)
+{
+    line found;
+    if (!read_line(folder, SM_LIMIT_FILE, &found))
+        return 0;
+    uint64_t limit_bytes = strtoull(found.text, NULL, 10);
+    return strcmp(found.text, limit_line(limit_bytes).text) ? 0 : limit_bytes;
+}
+
+sm_status sm_folder_set_limit(const sm_folder *folder, uint64_t limit_bytes, sm_error *error)
+{
+    return write_line(folder, SM_LIMIT_FILE, limit_line(limit_bytes).text, error);
+}
+
+sm_status sm_folder_examine(const sm_folder *folder, sm_folder_state *state, sm_error *error)
+{
+    line found;
+    bool present = read_line(folder, SM_FORMAT_FILE, &found);
+    if (!present && errno != ENOENT)
+        return sm_fail_errno(error, "cannot read %s", sm_folder_path(folder, SM_FORMAT_FILE).text);
+    bool empty = !*found.text;
+    found.text[strcspn(found.text, "\r\n")] = '\0';
+    uint64_t format = 0;
+    if (sm_starts_with(found.text, FORMAT_WORDS) && !sm_parse_u64(sm_trim(found.text + strlen(FORMAT_WORDS)), &format))
+        format = 0;
+    if (format > SM_STORE_FORMAT)
+        return sm_fail(error, SM_ERROR_UNSUPPORTED,
+                       "the store %s has format %" PRIu64 ", newer than this release's %d, and was left as it is; "
+                       "upgrade servemem or use another folder",
+                       folder->path, format, SM_STORE_FORMAT);
+    /* The limit's checksum is seeded with the format, so it can vouch for a lost format file. */
+    if (format == SM_STORE_FORMAT)
+        *state = SM_FOLDER_SOUND;
+    else if (sm_folder_limit(folder))
+        *state = SM_FOLDER_DAMAGED;
+    else if (empty)
+        *state = SM_FOLDER_UNUSED;
+    else
+        return sm_fail(error, SM_ERROR_INPUT, "%s names no format that this release knows; use another folder",
+                       sm_folder_path(folder, SM_FORMAT_FILE).text);
+    return SM_OK;
+}
+
+sm_status sm_folder_check_owner(const sm_folder *folder, sm_error *error)
+{
+    struct stat about;
+    if (!lstat(sm_folder_path(folder, SM_BLOCKS_FOLDER).text, &about) && about.st_uid != geteuid())
+        return sm_fail(error, SM_ERROR_ACCESS,
+                       "the store %s belongs to user %u; run as that user or use another folder", folder->path,
+                       (unsigned)about.st_uid);
+    return SM_OK;
+}
+
+static bool is_empty(const char *path)
+{
+    DIR *listing = opendir(path);
+    if (!listing)
+        return false;
+    int names = 0;
+    while (names <= 2 && readdir(listing))
+        names++;
+    closedir(listing);
+    return names <= 2;
+}
+
+sm_status sm_folder_prepare(const sm_folder *folder, sm_error *error)
+{
+    sm_folder_state state;
+    SM_TRY(sm_folder_examine(folder, &state, error));
+    SM_TRY(sm_folder_check_owner(folder, error));
+    /* A folder that holds other things keeps its mode; what the store puts there is private by itself. */
+    if (state == SM_FOLDER_UNUSED && is_empty(folder->path))
+        chmod(folder->path, 0700);
+    if (state != SM_FOLDER_SOUND) {
+        line format;
+        snprintf(format.text, sizeof format.text, FORMAT_WORDS "%d\n", SM_STORE_FORMAT);
+        SM_TRY(write_line(folder, SM_FORMAT_FILE, format.text, error));
+    }
+    sm_path blocks = sm_folder_path(folder, SM_BLOCKS_FOLDER);
+    if (mkdir(blocks.text, 0700) && errno != EEXIST)
+        return sm_fail_errno(error, "cannot create the folder %s", blocks.text);
+    return SM_OK;
+}
+
+/* flock has no timeout, and a holder may be stopped, so it is polled. */
+static bool take(int file, uint64_t deadline_ms)
+{
+    for (long pause_ns = 50000; flock(file, LOCK_EX | LOCK_NB); pause_ns = (long)sm_min(2 * pause_ns, 2000000)) {
+        if (errno != EWOULDBLOCK || sm_clock_ms() >= deadline_ms)
+            return false;
+        nanosleep(&(struct timespec){.tv_nsec = pause_ns}, NULL);
+    }
+    return true;
+}
+
+sm_status sm_folder_lock(const sm_folder *folder, uint32_t patience_ms, int *lock, sm_error *error)
+{
+    SM_TRY(sm_folder_create(folder->path, 0700, error));
+    int file = open(folder->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (file < 0)
+        return sm_fail_errno(error, "cannot open the store %s", folder->path);
+
+    /* Whoever waits holds the turn, so that a busy writer cannot take the lock straight back. It is only a courtesy. */
+    uint64_t now_ms = sm_clock_ms();
+    int turn = open(sm_folder_path(folder, SM_FORMAT_FILE).text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (turn >= 0)
+        take(turn, now_ms + sm_min(patience_ms, TURN_PATIENCE_MS));
+    sm_status status = SM_OK;
+    if (take(file, now_ms + patience_ms))
+        *lock = file;
+    else if (errno == EWOULDBLOCK)
+        status = sm_fail(error, SM_ERROR_CANCELLED, "another process keeps the store %s locked; is it stopped?",
+                         folder->path);
+    else
+        status = sm_fail_errno(error, "cannot lock the store %s", folder->path);
+    sm_folder_unlock(turn);
+    if (status != SM_OK)
+        close(file);
+    return status;
+}
+
+void sm_folder_unlock(int lock)
+{
+    if (lock < 0)
+        return;
+    flock(lock, LOCK_UN); /* closing is not enough if a child was forked meanwhile */
+    close(lock);
+}

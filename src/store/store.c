@@ -1,0 +1,231 @@
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "store/state.h"
+
+enum { DEFAULT_MOST_THREADS = 4, DEFAULT_TIMEOUT_MS = 1000 };
+#define DEFAULT_QUEUE_BYTES (512 * SM_MIB)
+
+uint64_t sm_store_now(sm_store *store)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    store->last_used = sm_max(store->last_used + 1, (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec);
+    return store->last_used;
+}
+
+void sm_store_trouble(sm_store *store, uint64_t *counter, const sm_error *error)
+{
+    pthread_mutex_lock(&store->mutex);
+    ++*counter;
+    store->counters.last_error = *error;
+    pthread_mutex_unlock(&store->mutex);
+}
+
+void sm_cond_init(pthread_cond_t *cond)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(cond, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+bool sm_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline_ns)
+{
+    struct timespec until = {(time_t)(deadline_ns / 1000000000U), (long)(deadline_ns % 1000000000U)};
+    return pthread_cond_timedwait(cond, mutex, &until) != ETIMEDOUT;
+}
+
+static sm_status read_options(const sm_store_options *given, sm_store_options *options, sm_error *error)
+{
+    if (!given || given->struct_bytes < offsetof(sm_store_options, compress) + sizeof given->compress)
+        return sm_fail(error, SM_ERROR_USAGE, "set struct_bytes to sizeof(sm_store_options)");
+    for (size_t i = sizeof *options; i < given->struct_bytes; i++)
+        if (((const uint8_t *)given)[i])
+            return sm_fail(error, SM_ERROR_UNSUPPORTED, "a store option is newer than this library; upgrade it");
+    *options = (sm_store_options){0};
+    memcpy(options, given, sm_min(given->struct_bytes, sizeof *options));
+    if (!options->path && !options->remote && !options->ram_bytes)
+        return sm_fail(error, SM_ERROR_USAGE, "the store has nowhere to keep blocks; give a path, ram_bytes or remote");
+    if (!options->path && options->disk_bytes)
+        return sm_fail(error, SM_ERROR_USAGE, "disk_bytes needs a path");
+    if (options->threads > SM_STORE_MAX_THREADS)
+        return sm_fail(error, SM_ERROR_USAGE, "a store takes at most %d threads", SM_STORE_MAX_THREADS);
+    cpu_set_t cores;
+    if (!options->threads)
+        options->threads = sched_getaffinity(0, sizeof cores, &cores)
+                               ? DEFAULT_MOST_THREADS
+                               : (uint32_t)sm_min((uint64_t)CPU_COUNT(&cores), DEFAULT_MOST_THREADS);
+    if (!options->queue_bytes)
+        options->queue_bytes = DEFAULT_QUEUE_BYTES;
+    if (!options->timeout_ms)
+        options->timeout_ms = DEFAULT_TIMEOUT_MS;
+    return sm_disk_check_limit(options->disk_bytes, error);
+}
+
+/* The threads take no signals: those are the host program's. */
+static sm_status start_threads(sm_store *store, void *(*run)(void *), const char *name, size_t count, sm_error *error)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int failure = 0;
+    for (size_t i = 0; i < count && !failure; i++) {
+        failure = pthread_create(&store->threads[store->thread_count], NULL, run, store);
+        if (!failure)
+            pthread_setname_np(store->threads[store->thread_count++], name);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    errno = failure;
+    return failure ? sm_fail_errno(error, "cannot start the store's threads") : SM_OK;
+}
+
+static sm_status open_remote(sm_store *store, const char *address, sm_error *error)
+{
+    SM_TRY(sm_remote_create(address, store->options.timeout_ms, &store->remote, error));
+    sm_error reason;
+    sm_status status = sm_remote_greet(store->remote, &reason);
+    if (status == SM_ERROR_NETWORK)
+        sm_store_trouble(store, &store->counters.remote_errors, &reason);
+    else if (status != SM_OK)
+        return sm_fail(error, status, "%s", reason.message);
+    return SM_OK;
+}
+
+static sm_status start(sm_store *store, const sm_store_options *options, sm_error *error)
+{
+    if (options->remote)
+        SM_TRY(open_remote(store, options->remote, error));
+    if (options->path) {
+        SM_TRY(sm_folder_find(&store->disk.folder, options->path, true, error));
+        SM_TRY(sm_disk_open(&store->disk, options->disk_bytes, error));
+        store->has_disk = true;
+        store->counters.evictions = store->disk.evictions;
+        SM_TRY(start_threads(store, sm_queue_write_disk, "sm-store-disk", 1, error));
+    }
+    if (options->remote) {
+        SM_TRY(start_threads(store, sm_queue_write_remote, "sm-store-send", 1, error));
+        SM_TRY(start_threads(store, sm_jobs_fetch, "sm-store-fetch", options->threads, error));
+    }
+    return start_threads(store, sm_jobs_work, "sm-store-copy", options->threads, error);
+}
+
+static void for_each_cond(sm_store *store, void (*act)(pthread_cond_t *))
+{
+    pthread_cond_t *conds[] = {&store->work, &store->remote_work, &store->progress, &store->lanes[SM_LANE_DISK].wake,
+                               &store->lanes[SM_LANE_REMOTE].wake};
+    for (size_t i = 0; i < SM_COUNT(conds); i++)
+        act(conds[i]);
+}
+
+static void wake(pthread_cond_t *cond)
+{
+    pthread_cond_broadcast(cond);
+}
+
+static void destroy(pthread_cond_t *cond)
+{
+    pthread_cond_destroy(cond);
+}
+
+sm_status sm_store_open(const sm_store_options *options, sm_store **store, sm_error *error)
+{
+    *store = NULL;
+    sm_store_options settled;
+    SM_TRY(read_options(options, &settled, error));
+    sm_store *made = calloc(1, sizeof *made);
+    if (!made)
+        return sm_fail_memory(error);
+    made->options = settled;
+    made->options.path = made->options.remote = NULL;
+    made->ram.limit_bytes = settled.ram_bytes;
+    made->queued.limit_bytes = UINT64_MAX;
+    pthread_mutex_init(&made->mutex, NULL);
+    for_each_cond(made, sm_cond_init);
+    sm_status status = start(made, &settled, error);
+    if (status == SM_OK)
+        *store = made;
+    else
+        sm_store_close(made);
+    return status;
+}
+
+void sm_store_close(sm_store *store)
+{
+    if (!store)
+        return;
+    pthread_mutex_lock(&store->mutex);
+    while (store->loads.first || store->fetches.first || store->saves.first)
+        pthread_cond_wait(&store->progress, &store->mutex);
+    sm_queue_drain(store);
+    store->closing = true;
+    for_each_cond(store, wake);
+    pthread_mutex_unlock(&store->mutex);
+    for (size_t i = 0; i < store->thread_count; i++)
+        pthread_join(store->threads[i], NULL);
+
+    for_each_cond(store, destroy);
+    pthread_mutex_destroy(&store->mutex);
+    sm_disk_close(&store->disk);
+    sm_remote_free(store->remote);
+    sm_ram_clear(&store->ram);
+    sm_ram_clear(&store->queued);
+    free(store->notes.items);
+    free(store);
+}
+
+sm_status sm_store_flush(sm_store *store, sm_error *error)
+{
+    pthread_mutex_lock(&store->mutex);
+    sm_jobs_await_saves(store);
+    sm_queue_drain(store);
+    sm_status status = store->write_error.status;
+    if (status != SM_OK && error)
+        *error = store->write_error;
+    store->write_error.status = SM_OK;
+    pthread_mutex_unlock(&store->mutex);
+    return status;
+}
+
+sm_status sm_store_counters(sm_store *store, sm_doc **counters, sm_error *error)
+{
+    pthread_mutex_lock(&store->mutex);
+    const sm_counters *now = &store->counters;
+    const struct {
+        const char *key;
+        uint64_t value;
+    } figures[] = {
+        {"hits", now->hits[SM_STORE_RAM] + now->hits[SM_STORE_DISK] + now->hits[SM_STORE_REMOTE]},
+        {"ram_hits", now->hits[SM_STORE_RAM]},
+        {"disk_hits", now->hits[SM_STORE_DISK]},
+        {"remote_hits", now->hits[SM_STORE_REMOTE]},
+        {"misses", now->hits[SM_STORE_MISS]},
+        {"loaded_bytes", now->loaded_bytes},
+        {"saves", now->saves},
+        {"saved_bytes", now->saved_bytes},
+        {"dropped", now->dropped},
+        {"disk_written_bytes", now->written_bytes[SM_LANE_DISK]},
+        {"remote_written_bytes", now->written_bytes[SM_LANE_REMOTE]},
+        {"evictions", now->evictions},
+        {"ram_evictions", store->ram.evictions},
+        {"ram_bytes", store->ram.used_bytes},
+        {"queued_bytes", store->queued_bytes},
+        {"damaged", now->damaged},
+        {"read_errors", now->read_errors},
+        {"write_errors", now->write_errors},
+        {"remote_errors", now->remote_errors},
+    };
+    sm_error last = now->last_error;
+    pthread_mutex_unlock(&store->mutex);
+
+    sm_json json = sm_json_begin();
+    for (size_t i = 0; i < SM_COUNT(figures); i++)
+        sm_json_add_u64(&json, json.root, figures[i].key, figures[i].value);
+    sm_json_add_string(&json, json.root, "last_error", last.status == SM_OK ? NULL : last.message);
+    return sm_json_finish(&json, counters, error);
+}
