@@ -49,6 +49,7 @@ typedef struct sm_variant {
     sm_census experts;     /* all routed ones */
     uint64_t expert_count; /* 0 in a dense model */
     bool experts_numbered; /* each has tensors of its own */
+    bool is_pipeline;      /* a diffusers pipeline, which has weights and no cache */
     sm_graph_cache graph_cache;
     sm_model *model;
     char *problem; /* why there is no model; NULL when there is one */
