@@ -13,7 +13,8 @@
  *
  *   "json"       the JSON that these words ask for
  *   "estimate"   hf-mem 1.0's JSON
- *   "result"     hf-mem 0.5's JSON, as with --details
+ *   "result"     hf-mem 0.5's JSON
+ *   "details"    the same, as with --details
  *   "files"      an object for each file of a listing, or for the one model, with every key of 1.0's JSON and
  *                "loaded_weights", the bytes that the engine keeps on one GPU
  *   "output"     "table", "json" or "markdown"

@@ -13,7 +13,7 @@ from typing import Any
 _FILE_NAME = "libservemem.so.0"
 
 
-class Error(Exception):
+class Error(RuntimeError):
     """A failure in the library, with its message. `status` is the sm_status of servemem/core.h."""
 
     status: int = 0

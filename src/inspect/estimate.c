@@ -185,7 +185,8 @@ static sm_status size_all(sizing *job, const sm_contents *contents, sm_error *er
     sm_estimate *estimate = job->estimate;
     const sm_variant *variant = estimate->variant;
     sm_weights_report(options, variant, contents->count > 1, &estimate->weights);
-    SM_TRY(sm_workload_cache_size(options, contents->container, variant, false, &estimate->cache, job->warnings, error));
+    SM_TRY(
+        sm_workload_cache_size(options, contents->container, variant, false, &estimate->cache, job->warnings, error));
     SM_TRY(sm_workload_cache_size(options, contents->container, variant, true, &estimate->stored_cache, job->warnings,
                                   error));
     if (variant->model && variant->model->vocab_size)

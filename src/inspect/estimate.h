@@ -19,7 +19,7 @@ typedef struct sm_overhead {
 
 typedef struct sm_verdict {
     bool present, fits;
-    uint64_t gpu_count; /* 0 when none was written */
+    uint64_t gpu_count;                    /* 0 when none was written */
     uint64_t usable_bytes, overhead_bytes; /* on each GPU */
     uint64_t required_bytes;               /* on all together */
     uint64_t needed_gpus;                  /* 0 when no number is enough */

@@ -89,11 +89,10 @@ static sm_status write_document(const sm_findings *findings, sm_doc **inspection
         sm_shape_listing(&json, estimate, findings);
     else
         sm_shape_estimate(&json, estimate, findings, findings->estimates);
-    sm_shape_legacy(&json, sm_json_add_object(&json, json.root, "result"), findings, true);
-    if (options->legacy)
-        sm_shape_legacy(&json, sm_json_add_object(&json, json.root, "json"), findings, options->details);
-    else
-        sm_json_add_shared(&json, json.root, "json", estimate);
+    json_object *result = sm_json_add_object(&json, json.root, "result");
+    sm_shape_legacy(&json, result, findings, options->details);
+    sm_shape_legacy(&json, sm_json_add_object(&json, json.root, "details"), findings, true);
+    sm_json_add_shared(&json, json.root, "json", options->legacy ? result : estimate);
 
     json_object *files = sm_json_add_array(&json, json.root, "files");
     for (size_t i = 0; i < findings->contents->count; i++) {

@@ -18,12 +18,12 @@ typedef struct sm_inspect_options {
 
     const char *engine; /* for safetensors: "vllm" or "sglang" */
     const char *engine_version;
-    uint64_t max_num_batched_tokens, max_num_seqs;  /* 0 when not given */
+    uint64_t max_num_batched_tokens, max_num_seqs;     /* 0 when not given */
     double swa_full_tokens_ratio, mem_fraction_static; /* likewise */
 
     double utilization;
-    bool has_gpu;      /* `gpu` decides the engine's defaults */
-    bool checks_fit;   /* and its memory is to be checked */
+    bool has_gpu;       /* `gpu` decides the engine's defaults */
+    bool checks_fit;    /* and its memory is to be checked */
     uint64_t gpu_count; /* 0 when none was written */
     sm_gpu gpu;
 } sm_inspect_options;

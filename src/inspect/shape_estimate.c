@@ -45,7 +45,8 @@ static void add_components(sm_json *json, json_object *parent, const sm_estimate
     const sm_variant *variant = estimate->variant;
     json_object *out = add_if(json, parent, "components", variant->piece_count > 1);
     for (size_t i = 0; out && i < variant->piece_count; i++)
-        add_weights(json, out, variant->pieces[i].name, i ? &variant->pieces[i].weights : &estimate->weights.first_piece);
+        add_weights(json, out, variant->pieces[i].name,
+                    i ? &variant->pieces[i].weights : &estimate->weights.first_piece);
 }
 
 static void add_cache(sm_json *json, json_object *parent, const sm_inspect_options *options,

@@ -137,6 +137,7 @@ static void write_variant(sm_json *json, json_object *out, const sm_variant *var
     write_census(json, out, "experts", &variant->experts);
     sm_json_add_u64(json, out, "expert_count", variant->expert_count);
     sm_json_add_bool(json, out, "experts_numbered", variant->experts_numbered);
+    sm_json_add_bool(json, out, "is_pipeline", variant->is_pipeline);
     sm_json_add_string(json, out, "cache_dtype", variant->graph_cache.dtype);
     sm_json_add_u64(json, out, "cache_token_bytes", variant->graph_cache.token_bytes);
     sm_json_add_u64(json, out, "cache_fixed_bytes", variant->graph_cache.fixed_bytes);
@@ -218,6 +219,7 @@ static sm_status read_variant(const sm_doc *in, sm_variant *variant)
     read_census(sm_doc_at(in, "experts"), &variant->experts);
     variant->expert_count = sm_doc_u64(in, "expert_count");
     variant->experts_numbered = sm_doc_bool(in, "experts_numbered");
+    variant->is_pipeline = sm_doc_bool(in, "is_pipeline");
     snprintf(variant->graph_cache.dtype, sizeof variant->graph_cache.dtype, "%s", text_at(in, "cache_dtype"));
     variant->graph_cache.token_bytes = sm_doc_u64(in, "cache_token_bytes");
     variant->graph_cache.fixed_bytes = sm_doc_u64(in, "cache_fixed_bytes");

@@ -347,6 +347,7 @@ static sm_status conclude(checkpoint *model, const sm_choice *choice, sm_error *
     }
     to_census(&model->experts, &variant->experts);
     variant->expert_count = model->expert_count;
+    variant->is_pipeline = model->pipeline.reader.path != NULL;
     variant->experts_numbered = model->expert_count > 0;
     if (variant->model && !variant->experts_numbered)
         sm_variant_count_experts(variant);
