@@ -259,6 +259,8 @@ class Store:
         _native.call("sm_store_open", (c_void_p, c_void_p), ctypes.byref(options), ctypes.byref(pointer))
         self._handle = _Handle(pointer)
         self._close = weakref.finalize(self, self._handle.close)
+        if remote is not None and (trouble := self.counters()["last_error"]):
+            warnings.warn(f"servemem: {trouble}; its blocks are misses until it answers", RuntimeWarning, stacklevel=2)
 
     def __enter__(self) -> Store:
         return self

@@ -13,7 +13,6 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "store/block.h"
 
 #define FORMAT_WORDS "servemem store format "
@@ -55,8 +54,13 @@ static bool read_line(const sm_folder *folder, const char *name, line *out)
     int file = open(sm_folder_path(folder, name).text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0)
         return false;
-    ssize_t size = read(file, out->text, sizeof out->text - 1);
+    unsigned char bytes[sizeof out->text - 1];
+    ssize_t size = read(file, bytes, sizeof bytes);
     close(file);
+    /* The text is ASCII, so this also reads it after an editor has added a byte order mark or made it UTF-16. */
+    for (ssize_t i = 0, kept = 0; i < size; i++)
+        if (bytes[i] && bytes[i] < 0x80 && bytes[i] != '\r')
+            out->text[kept++] = (char)bytes[i];
     return size >= 0;
 }
 
@@ -102,10 +106,8 @@ sm_status sm_folder_examine(const sm_folder *folder, sm_folder_state *state, sm_
     if (!present && errno != ENOENT)
         return sm_fail_errno(error, "cannot read %s", sm_folder_path(folder, SM_FORMAT_FILE).text);
     bool empty = !*found.text;
-    found.text[strcspn(found.text, "\r\n")] = '\0';
-    uint64_t format = 0;
-    if (sm_starts_with(found.text, FORMAT_WORDS) && !sm_parse_u64(sm_trim(found.text + strlen(FORMAT_WORDS)), &format))
-        format = 0;
+    const char *words = sm_trim(found.text);
+    uint64_t format = sm_starts_with(words, FORMAT_WORDS) ? strtoull(words + strlen(FORMAT_WORDS), NULL, 10) : 0;
     if (format > SM_STORE_FORMAT)
         return sm_fail(error, SM_ERROR_UNSUPPORTED,
                        "the store %s has format %" PRIu64 ", newer than this release's %d, and was left as it is; "

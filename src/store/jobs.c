@@ -7,7 +7,7 @@
 #include "store/state.h"
 
 /* A run is one pipeline. A small one is not worth a second connection, and the server buffers the whole of a large. */
-enum { RUN_BLOCKS = 256, LEAST_RUN_BYTES = 4 << 20, MOST_RUN_BYTES = 64 << 20 };
+enum { RUN_BLOCKS = SM_REMOTE_MOST_FETCHED, LEAST_RUN_BYTES = 4 << 20, MOST_RUN_BYTES = 64 << 20 };
 
 struct sm_store_job {
     sm_batch batch;

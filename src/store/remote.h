@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "store/block.h"
 
+enum { SM_REMOTE_MOST_FETCHED = 256 }; /* keys in one call */
+
 typedef struct sm_remote sm_remote;
 
 /* Reads the address, and touches no network. */

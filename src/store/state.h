@@ -9,11 +9,10 @@
 #ifndef SM_STORE_STATE_H
 #define SM_STORE_STATE_H
 
-#include <pthread.h>
-
 #include "store/disk.h"
 #include "store/ram.h"
 #include "store/remote.h"
+#include "store/threads.h"
 
 enum { SM_STORE_MAX_THREADS = 64 };
 
@@ -79,10 +78,6 @@ uint64_t sm_store_now(sm_store *store);
 
 /* Counts a failure and keeps its message. Takes the mutex. */
 void sm_store_trouble(sm_store *store, uint64_t *counter, const sm_error *error);
-
-/* Condition variables that time by the monotonic clock. A wait gives false once the deadline has passed. */
-void sm_cond_init(pthread_cond_t *cond);
-bool sm_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline_ns);
 
 /* ---- tiers.c; these take the mutex ---- */
 

@@ -1,6 +1,5 @@
 #include <errno.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #include "base/json.h"
@@ -23,21 +22,6 @@ void sm_store_trouble(sm_store *store, uint64_t *counter, const sm_error *error)
     ++*counter;
     store->counters.last_error = *error;
     pthread_mutex_unlock(&store->mutex);
-}
-
-void sm_cond_init(pthread_cond_t *cond)
-{
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(cond, &attributes);
-    pthread_condattr_destroy(&attributes);
-}
-
-bool sm_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline_ns)
-{
-    struct timespec until = {(time_t)(deadline_ns / 1000000000U), (long)(deadline_ns % 1000000000U)};
-    return pthread_cond_timedwait(cond, mutex, &until) != ETIMEDOUT;
 }
 
 static sm_status read_options(const sm_store_options *given, sm_store_options *options, sm_error *error)
@@ -67,20 +51,14 @@ static sm_status read_options(const sm_store_options *given, sm_store_options *o
     return sm_disk_check_limit(options->disk_bytes, error);
 }
 
-/* The threads take no signals: those are the host program's. */
 static sm_status start_threads(sm_store *store, void *(*run)(void *), const char *name, size_t count, sm_error *error)
 {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     int failure = 0;
     for (size_t i = 0; i < count && !failure; i++) {
-        failure = pthread_create(&store->threads[store->thread_count], NULL, run, store);
+        failure = sm_thread_start(&store->threads[store->thread_count], run, store);
         if (!failure)
             pthread_setname_np(store->threads[store->thread_count++], name);
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     errno = failure;
     return failure ? sm_fail_errno(error, "cannot start the store's threads") : SM_OK;
 }

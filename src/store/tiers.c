@@ -117,8 +117,7 @@ static sm_block_target aim_fetched(void *context, size_t index)
 static void took_fetched(void *context, size_t index, sm_block_result result, sm_block_target *target)
 {
     const fetching *fetch = context;
-    if (result == SM_BLOCK_DAMAGED)
-        report(fetch->store, result, &fetch->keys[index], "Valkey");
+    report(fetch->store, result, &fetch->keys[index], "Valkey");
     if (result != SM_BLOCK_FOUND)
         return;
     took_hit(fetch->store, fetch->codec, SM_STORE_REMOTE, target, fetch->puts_before);

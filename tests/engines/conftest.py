@@ -31,6 +31,12 @@ def llamacpp_bin(engines_dir):
 
 
 @pytest.fixture(scope="session")
+def valkey_bin(engines_dir):
+    """The folder that holds valkey-server."""
+    return _installed(engines_dir / "valkey/bin/valkey-server", "setup-valkey.sh").parent
+
+
+@pytest.fixture(scope="session")
 def vllm_python(engines_dir):
     """The interpreter that has vLLM and torch. The `vllm` command is beside it."""
     return _installed(engines_dir / "vllm/bin/python", "setup-vllm.sh")
