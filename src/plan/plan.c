@@ -3,11 +3,11 @@
 #include "plan/command.h"
 #include "plan/document.h"
 #include "plan/machine.h"
+#include "store/budget.h"
 
 /* The store keeps whole blocks, uncompressed unless asked, each with a header and a row in the index. */
 static sm_status add_kv_store(sm_json *json, const sm_bench *bench, const sm_outcome *outcome, sm_error *error)
 {
-    enum { BYTES_PER_KEY = 4096 };
     const char *size = sm_args_text(&bench->subject->options, "--kv-store");
     uint64_t store_bytes;
     if (!size)
@@ -22,8 +22,8 @@ static sm_status add_kv_store(sm_json *json, const sm_bench *bench, const sm_out
                      "--kv-store is left out: the store serves the KV cache of vLLM, and this plan has none.");
         return SM_OK;
     }
-    uint64_t block_bytes = sm_add(outcome->saved_block.bytes, sm_mul(outcome->saved_block.keys, BYTES_PER_KEY));
-    uint64_t blocks = sm_div(store_bytes, block_bytes);
+    uint64_t keys = outcome->saved_block.keys;
+    uint64_t blocks = sm_div(sm_store_blocks_kept(store_bytes, sm_ceil_div(outcome->saved_block.bytes, keys)), keys);
     json_object *store = sm_json_add_object(json, json->root, "kv_store");
     sm_json_add_u64(json, store, "bytes", store_bytes);
     sm_json_add_u64(json, store, "tokens", sm_mul(blocks, outcome->saved_block.tokens));

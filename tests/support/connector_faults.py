@@ -31,7 +31,7 @@ def damage_before_first_load(folder, place):
 
 
 def delete_before_first_load(folder):
-    """Deletes every file but the index's, as a cleaner of old files would."""
+    """Deletes every block's file, as a cleaner of old files would."""
     _before_first_load(lambda store, keys: [path.unlink() for path in _block_files(folder)])
 
 
@@ -41,7 +41,7 @@ def stall_before_first_load(pid):
 
 
 def _block_files(folder):
-    return [path for path in Path(folder).rglob("*") if path.is_file() and not path.name.startswith("index")]
+    return list(Path(folder, "kv-blocks").iterdir())
 
 
 def _flip(folder, block):
