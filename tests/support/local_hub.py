@@ -82,9 +82,7 @@ def json_reply(value: object) -> Reply:
 class LocalHub:
     """Use as a context manager; every public attribute may be changed between requests."""
 
-    def __init__(
-        self, latency: float = 0.0, redirects: bool = True, tls: ssl.SSLContext | None = None
-    ) -> None:
+    def __init__(self, latency: float = 0.0, redirects: bool = True, tls: ssl.SSLContext | None = None) -> None:
         self.latency = latency
         self.redirects = redirects
         self.page_size = 1000
@@ -107,8 +105,7 @@ class LocalHub:
     def __enter__(self) -> LocalHub:
         self._thread.start()
         self.url, self.cdn_url = (
-            asyncio.run_coroutine_threadsafe(self._listen(origin), self._loop).result()
-            for origin in ("hub", "cdn")
+            asyncio.run_coroutine_threadsafe(self._listen(origin), self._loop).result() for origin in ("hub", "cdn")
         )
         return self
 
@@ -155,9 +152,7 @@ class LocalHub:
             task.cancel()
         await asyncio.gather(*others, return_exceptions=True)
 
-    async def _serve(
-        self, origin: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
+    async def _serve(self, origin: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._connections += 1
         connection = self._connections
         try:
@@ -296,6 +291,8 @@ class LocalHub:
         return Reply(307, {"Location": location}, b"Temporary Redirect")
 
     def _file(self, exchange: Exchange, repository: Repository, file: str) -> Reply:
+        if file not in repository.sizes:
+            return Reply(404)
         size = repository.sizes[file]
         etag = f'"{hashlib.sha1((repository.commit + file).encode()).hexdigest()}"'
         reply = Reply(200, {"ETag": etag}, b"", repository.folder / file, file, (0, size))
