@@ -10,7 +10,9 @@ TORCH_OOM = (
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 23.50 GiB "
     "of which 1.25 GiB is free. Including non-PyTorch memory, this process has 22 GiB memory in use."
 )
-CUDA_MALLOC = "ggml_backend_cuda_buffer_type_alloc_buffer: allocating 9000.00 MiB on device 0: cudaMalloc failed: out of memory\n"
+CUDA_MALLOC = (
+    "ggml_backend_cuda_buffer_type_alloc_buffer: allocating 9000.00 MiB on device 0: cudaMalloc failed: out of memory\n"
+)
 
 
 @pytest.fixture
@@ -38,13 +40,26 @@ def test_vllm(explain):
 def test_ranks_are_not_added_up_and_the_tightest_stands_for_the_run(explain):
     log = vllm(args=", 'pipeline_parallel_size': 2", ranks=("Worker_PP0 pid=8", "Worker_PP1 pid=9"))
     head, _, tail = log.rpartition("15.25 GiB")
-    run = explain(head + "16.25 GiB" + tail.replace("(Worker_PP1 pid=9) INFO 03-01 10:00:30 [x.py:1] Available KV cache memory: 40.5", "(Worker_PP1 pid=9) Available KV cache memory: 39.5"))
+    run = explain(
+        head
+        + "16.25 GiB"
+        + tail.replace(
+            "(Worker_PP1 pid=9) INFO 03-01 10:00:30 [x.py:1] Available KV cache memory: 40.5",
+            "(Worker_PP1 pid=9) Available KV cache memory: 39.5",
+        )
+    )
     assert (run["gpu"]["count"], gib(run, "weights", "kv_pool")) == (2, [16.25, 39.5])
-    assert [(d["rank"], d["breakdown"]["kv_pool_bytes"] / GIB) for d in run["devices"]] == [("PP0", 40.5), ("PP1", 39.5)]
+    assert [(d["rank"], d["breakdown"]["kv_pool_bytes"] / GIB) for d in run["devices"]] == [
+        ("PP0", 40.5),
+        ("PP1", 39.5),
+    ]
 
 
 def test_vllm_on_the_cpu(explain):
-    run = explain(vllm(upto="loading") + "Explicitly set (4.0/23.5) GiB for KV cache on node 0.\nCPU KV cache size: 1,024 tokens\n")
+    run = explain(
+        vllm(upto="loading")
+        + "Explicitly set (4.0/23.5) GiB for KV cache on node 0.\nCPU KV cache size: 1,024 tokens\n"
+    )
     assert (run["gpu"]["name"], run["devices"], run["host"]["breakdown"]) == ("none", [], {"kv_pool_bytes": 4 * GIB})
     assert run["kv"]["pool_tokens"] == 1024
 
@@ -64,10 +79,18 @@ def test_the_v0_engine(explain):
 @pytest.mark.parametrize(
     ("lines", "how", "reason"),
     [
-        (["Dynamo bytecode transform time: 5 s", "Compiling a graph for compile range (1, 8) takes 8 s"], "compiled", None),
+        (
+            ["Dynamo bytecode transform time: 5 s", "Compiling a graph for compile range (1, 8) takes 8 s"],
+            "compiled",
+            None,
+        ),
         (["saved AOT compiled function to /c/torch_aot_compile/ab12/rank_0_0/model"], "compiled", None),
         (["Directly load AOT compilation from path /c/torch_aot_compile/ab12/rank_0_0/model"], "loaded", None),
-        (["Dynamo bytecode transform time: 5 s", "Directly load the compiled graph(s) for compile range"], "cached", None),
+        (
+            ["Dynamo bytecode transform time: 5 s", "Directly load the compiled graph(s) for compile range"],
+            "cached",
+            None,
+        ),
         (
             [
                 "Compiling model again due to a load failure from /c/torch_aot_compile/ab12/rank_0_0/model, reason: no such attribute",
@@ -105,10 +128,18 @@ def test_sglang_before_its_arguments_were_a_dictionary(explain):
 @pytest.mark.parametrize("mark", [".00 MiB", ",00 MiB"])
 def test_llamacpp_on_two_gpus(explain, mark):
     run = explain(llamacpp().replace(".00 MiB", mark))
-    assert (run["engine"]["version"], run["gpu"]["name"], run["gpu"]["count"]) == ("b7700", "NVIDIA GeForce RTX 3090", 2)
+    assert (run["engine"]["version"], run["gpu"]["name"], run["gpu"]["count"]) == (
+        "b7700",
+        "NVIDIA GeForce RTX 3090",
+        2,
+    )
     parts = ["weights", "kv_pool", "recurrent_state", "activations", "offloaded"]
     assert [run["memory"][f"{part}_bytes"] / MIB for part in parts] == [2500, 1000, 50, 400, 300]
-    assert (run["settings"]["max_model_len"], run["settings"]["kv_cache_dtype"], run["kv"]["max_concurrency"]) == (16384, "q8_0", 2)
+    assert (run["settings"]["max_model_len"], run["settings"]["kv_cache_dtype"], run["kv"]["max_concurrency"]) == (
+        16384,
+        "q8_0",
+        2,
+    )
     assert run["host"]["breakdown"] == {"weights_bytes": 300 * MIB, "activations_bytes": 20 * MIB, "output_bytes": MIB}
 
 
@@ -123,7 +154,9 @@ def test_a_draft_model_adds_its_buffers_but_not_its_settings(explain):
 
 
 def failing(upto, error, frame="main", **options):
-    closing = traceback("RuntimeError: Engine core initialization failed. See root cause above. Failed core proc(s): {}")
+    closing = traceback(
+        "RuntimeError: Engine core initialization failed. See root cause above. Failed core proc(s): {}"
+    )
     return vllm(upto=upto, **options) + traceback(error, frame) + closing
 
 
@@ -174,7 +207,9 @@ FAILURES = [
 # fmt: on
 
 
-@pytest.mark.parametrize(("log", "code", "words", "flags"), FAILURES, ids=[f"{i}-{f[1]}" for i, f in enumerate(FAILURES)])
+@pytest.mark.parametrize(
+    ("log", "code", "words", "flags"), FAILURES, ids=[f"{i}-{f[1]}" for i, f in enumerate(FAILURES)]
+)
 def test_failures(cli, explain, log, code, words, flags):
     run = explain(log)
     assert (run["fits"], run["outcome"], run["refusal"]["code"]) == (False, "refused", code)
@@ -204,7 +239,9 @@ def test_a_crash_while_serving_keeps_the_figures(explain):
         vllm() + traceback("ValueError: This model's maximum context length is 8192 tokens"),
         vllm() + f"INFO Received request 1: prompt: 'why {TORCH_OOM}'\nAvailable KV cache memory: 1.0 GiB\n",
         vllm().replace("Starting to load", "\n" + traceback("ImportError: optional") + "Starting to load"),
-        vllm(upto="launch") + "WARNING User-specified max_model_len (9) is greater than the derived max_model_len (a=8 or b=None). Go on\n" + vllm().split("\n", 2)[2],
+        vllm(upto="launch")
+        + "WARNING User-specified max_model_len (9) is greater than the derived max_model_len (a=8 or b=None). Go on\n"
+        + vllm().split("\n", 2)[2],
     ],
 )
 def test_errors_that_the_server_survives_are_not_failures(explain, log):
@@ -299,7 +336,11 @@ def test_real_vllm_logs(cli, shared, name, figures, tokens, concurrency, gpus):
 
 def test_a_real_llamacpp_log_gives_its_second_pass(cli, shared):
     memory = cli.json("explain", shared / "logs" / "llamacpp-gemma3-1b.log")["memory"]
-    assert [round(memory[f"{part}_bytes"] / MIB, 2) for part in ("weights", "kv_pool", "activations")] == [762.49, 183, 516.5]
+    assert [round(memory[f"{part}_bytes"] / MIB, 2) for part in ("weights", "kv_pool", "activations")] == [
+        762.49,
+        183,
+        516.5,
+    ]
 
 
 @pytest.mark.parametrize(

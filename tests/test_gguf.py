@@ -39,7 +39,9 @@ def test_every_type_is_read_as_the_gguf_package_reads_it(cli, tmp_path, alignmen
 
     ours = saved(cli, tmp_path / "all.gguf", tmp_path)["gguf"]
     theirs = gguf.GGUFReader(tmp_path / "all.gguf").tensors
-    assert {name: (kind, shape) for name, kind, *shape in ours["tensors"]} == {t.name: (t.tensor_type, t.shape.tolist()) for t in theirs}
+    assert {name: (kind, shape) for name, kind, *shape in ours["tensors"]} == {
+        t.name: (t.tensor_type, t.shape.tolist()) for t in theirs
+    }
     planned = cli.plan(tmp_path / "all.gguf", "--gpu", "none")["memory"]["weights_bytes"]
     assert planned == sum(t.n_bytes for t in theirs)
     facts = {key: rest for key, *rest in ours["facts"]}
@@ -118,7 +120,9 @@ def test_a_malformed_file_gets_a_line_that_names_the_cause(cli, tmp_path, cause)
 )
 def test_metadata_that_makes_no_model(cli, tmp_path, keys, cause):
     model = build("llama")
-    assert cause in cli.error("plan", Gguf(model.keys | keys, model.tensors).write(tmp_path / "m.gguf"), "--gpu", "none")
+    assert cause in cli.error(
+        "plan", Gguf(model.keys | keys, model.tensors).write(tmp_path / "m.gguf"), "--gpu", "none"
+    )
 
 
 def test_a_projector_is_not_taken_for_a_model(cli, tmp_path):

@@ -102,7 +102,9 @@ def test_sliding_layers_add_to_the_full_ones(plan):
     """hf-mem issue 60: Gemma 4 31B has 50 sliding layers and 10 full ones, of different shapes."""
     model = build("gemma4", {"experts": True}, layers=60, head=256)
     slides = [i % 6 != 5 for i in range(60)]
-    model.set("attention", sliding_window=1024, sliding_window_pattern=slides, head_count_kv=[4 + 12 * s for s in slides])
+    model.set(
+        "attention", sliding_window=1024, sliding_window_pattern=slides, head_count_kv=[4 + 12 * s for s in slides]
+    )
     full, sliding = 10 * 32768 * 4 * 512 * 4, 50 * 1536 * 16 * 256 * 4
     assert plan(model, "-c 32768 -np 1")["memory"]["kv_pool_bytes"] == full + sliding
 
@@ -143,7 +145,9 @@ def test_a_projector_in_the_folder_is_added_to_the_model(cli, tmp_path):
 
 def test_a_draft_head_is_counted_though_the_engine_s_own_fit_overlooks_it(plan):
     """llama.cpp issue 23472."""
-    model = build("qwen35", {"mtp": 1}, layers=64, width=5120, mlp=17408, heads=24, head=256, context=262144, quant="Q4_0")
+    model = build(
+        "qwen35", {"mtp": 1}, layers=64, width=5120, mlp=17408, heads=24, head=256, context=262144, quant="Q4_0"
+    )
     flags = "--fit-target 256 -np 1"
     assert plan(model, flags, gpu="4090")["fits"]
     drafting = plan(model, flags + " --spec-type draft-mtp", gpu="4090")
@@ -171,7 +175,8 @@ def test_unlike_cards_share_layers_by_their_free_memory(plan):
 
 
 @pytest.mark.parametrize(
-    "flags", ["-ngl 0", "-ngl 20", "-ncmoe 30", "-ot 'exps=CUDA1'", "-nkvo", "-sm row -ngl 99", "-sm tensor", "-dev none", ""]
+    "flags",
+    ["-ngl 0", "-ngl 20", "-ncmoe 30", "-ot 'exps=CUDA1'", "-nkvo", "-sm row -ngl 99", "-sm tensor", "-dev none", ""],
 )
 def test_placement_moves_memory_and_loses_none(plan, flags):
     whole = plan(experts_30b(), "-c 4096")["memory"]
@@ -212,8 +217,26 @@ def test_variables_stand_for_flags_and_harmless_flags_pass_in_silence(cli, plan,
 
 @pytest.mark.parametrize(
     "flags",
-    ["-c -1", "-c 32k", "-np 0", "-np 257", "-b 0", "-fa maybe", "-ctk q4_k", "-ngl most", "-ts 1,x", "-ts 1,-1", "-ot exps",
-     "-ot '(=CPU'", "-ot exps=CUDA3", "-ncmoe -1", "-dev CUDA2", "-sm none -mg 2", "-sm column", "--fit maybe"],
+    [
+        "-c -1",
+        "-c 32k",
+        "-np 0",
+        "-np 257",
+        "-b 0",
+        "-fa maybe",
+        "-ctk q4_k",
+        "-ngl most",
+        "-ts 1,x",
+        "-ts 1,-1",
+        "-ot exps",
+        "-ot '(=CPU'",
+        "-ot exps=CUDA3",
+        "-ncmoe -1",
+        "-dev CUDA2",
+        "-sm none -mg 2",
+        "-sm column",
+        "--fit maybe",
+    ],
 )
 def test_a_bad_value_is_an_error(cli, tmp_path, flags):
     line = cli.error("plan", build("llama").write(tmp_path / "m.gguf"), "--gpu", "4090,3090", *shlex.split(flags))

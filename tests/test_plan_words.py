@@ -64,7 +64,9 @@ def test_container_gives_version_gpus_variables_and_paths(cli, tmp_path):
     assert cli.plan("--gpu", "h200", "--", line + " -tp 4")["refusal"]["code"] == "too_few_gpus"
 
 
-@pytest.mark.parametrize("program", ["python -m sglang.launch_server", "sglang serve", "docker run x/sglang sglang serve"])
+@pytest.mark.parametrize(
+    "program", ["python -m sglang.launch_server", "sglang serve", "docker run x/sglang sglang serve"]
+)
 def test_sglang_lines(cli, program):
     plan = cli.plan("--gpu", "h100", "--", f"{program} --model {MODEL} --tp 2 --context-length 4096")
     assert (plan["engine"]["name"], plan["gpu"]["count"], plan["kv"]["context_tokens"]) == ("sglang", 2, 4096)

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from support.valkey import Valkey
 from support.vllm_driver import EngineError, cached, same, transfer_config
 
 BLOCK_TOKENS = 32
@@ -121,6 +122,19 @@ def test_files_deleted_after_lookup_are_recomputed_and_replaced(engine, folder, 
     with engine() as vllm:
         answers = vllm.generate([prompt(0)])
         assert (cached(answers), same(answers, stored)) == ([192], True)
+
+
+def test_a_valkey_that_stalls_after_the_lookup_cannot_hold_a_request(engine, reference, valkey_bin, tmp_path):
+    """LMCache/LMCache#1491."""
+    with Valkey(valkey_bin, tmp_path / "valkey") as valkey:
+        with engine(store={"remote": valkey.address}) as vllm:
+            vllm.generate([prompt(0)])
+        faults = [("stall_before_first_load", valkey.process.pid)]
+        with engine(faults=faults, store={"remote": valkey.address, "timeout": 2}) as vllm:
+            answers = vllm.generate([prompt(0), prompt(1)])
+            assert (cached(answers), same(answers, reference[8][:2])) == ([0, 0], True)
+            assert vllm.call("counter", "vllm:servemem_failed_loads") == 1
+            assert vllm.call("blocks_in_use") == 0
 
 
 def test_a_store_that_never_delivers_cannot_hold_a_request(engine, stored):

@@ -21,7 +21,13 @@ def test_a_new_environment_plans_and_imports(cli, root, tmp_path, source):
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     if source == "wheel":
         run(python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, root)
-    run(python, "-m", "pip", "install", *(tmp_path.glob("*-py3-none-*.whl") if source == "wheel" else [f"git+file://{root}"]))
+    run(
+        python,
+        "-m",
+        "pip",
+        "install",
+        *(tmp_path.glob("*-py3-none-*.whl") if source == "wheel" else [f"git+file://{root}"]),
+    )
 
     env = {name: value for name, value in cli.env.items() if name not in ("PYTHONPATH", "SERVEMEM_LIBRARY")}
     assert run(command, "plan", "Qwen/Qwen3-8B", "--gpu", "h200", env=env, cwd=tmp_path).startswith("Fits")
@@ -33,6 +39,10 @@ def test_a_new_environment_plans_and_imports(cli, root, tmp_path, source):
     assert outside <= {"libc", "libm", "libresolv", "libdl", "libpthread", "librt", "libgcc_s"}
 
     # Over TLS, with no variable to say where the system's certificates are.
-    online = {name: value for name, value in env.items() if not name.endswith(("_CA_BUNDLE", "OFFLINE", "CERT_FILE", "CERT_DIR"))}
+    online = {
+        name: value
+        for name, value in env.items()
+        if not name.endswith(("_CA_BUNDLE", "OFFLINE", "CERT_FILE", "CERT_DIR"))
+    }
     if not os.environ.get("HF_HUB_OFFLINE"):
         assert "distilgpt2" in run(command, "plan", "distilbert/distilgpt2", "--gpu", "l4", env=online, cwd=tmp_path)

@@ -16,7 +16,9 @@ def vllm(*, version="0.33.0", args="", upto="ready", ranks=("EngineCore pid=7",)
         "loaded": lines(ranks, 15, "Model loading took 15.25 GiB memory and 9.912345 seconds"),
         "pool": lines(ranks, 30, f"Available KV cache memory: {pool} GiB"),
         "ready": [
-            *lines(core, 30, "GPU KV cache size: 294,912 tokens, Maximum concurrency for 8,192 tokens per request: 36.00x"),
+            *lines(
+                core, 30, "GPU KV cache size: 294,912 tokens, Maximum concurrency for 8,192 tokens per request: 36.00x"
+            ),
             *lines(ranks, 38, "Graph capturing finished in 8 secs, took 0.50 GiB"),
             *lines(
                 ranks,
@@ -47,12 +49,24 @@ def sglang(*, args="'tp_size': 2", upto=None):
             for second, text in [
                 (10, "Load weight begin. avail mem=78.50 GB"),
                 (20, "Load weight end. elapsed=10.00 s, type=M, avail mem=70.50 GB, mem usage=8.00 GB."),
-                (21, "Mamba Cache is allocated. max_mamba_cache_size: 9, conv_state size: 0.25GB, ssm_state size: 3.00GB "),
-                (22, "Full KV Cache is allocated. dtype: torch.bfloat16, #tokens: 1000, K size: 10.00 GB, V size: 10.00 GB"),
-                (22, "SWA KV Cache is allocated. dtype: torch.bfloat16, #tokens: 800, K size: 8.00 GB, V size: 8.00 GB"),
+                (
+                    21,
+                    "Mamba Cache is allocated. max_mamba_cache_size: 9, conv_state size: 0.25GB, ssm_state size: 3.00GB ",
+                ),
+                (
+                    22,
+                    "Full KV Cache is allocated. dtype: torch.bfloat16, #tokens: 1000, K size: 10.00 GB, V size: 10.00 GB",
+                ),
+                (
+                    22,
+                    "SWA KV Cache is allocated. dtype: torch.bfloat16, #tokens: 800, K size: 8.00 GB, V size: 8.00 GB",
+                ),
                 (22, "SWAKVPool mem usage: 36.00 GB, swa size: 800, full size: 1000"),
                 (25, "Capture target prefill CUDA graph end. elapsed=3.00 s, mem usage=1.00 GB, avail mem=9.00 GB."),
-                (28, "Capture target decode CUDA graph end. bs=[1, 2], elapsed=3.00 s, mem usage=0.50 GB, avail mem=8.50 GB."),
+                (
+                    28,
+                    "Capture target decode CUDA graph end. bs=[1, 2], elapsed=3.00 s, mem usage=0.50 GB, avail mem=8.50 GB.",
+                ),
             ]
             for rank in (0, 1)
         ),

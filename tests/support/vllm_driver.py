@@ -132,6 +132,9 @@ class Child:
             "disable_log_stats": False,
         }
         self.llm = LLM(model, **defaults | arguments)
+        # A later stage gets its input buffers in the warm-up, which the CPU backend skips in eager mode (vLLM 0.32).
+        if arguments.get("pipeline_parallel_size", 1) > 1:
+            self.llm.collective_rpc("execute_dummy_batch")
 
     def generate(self, prompts, max_tokens=8, adapter=None, **extras):
         """Greedy answers, once every save has left the engine."""
