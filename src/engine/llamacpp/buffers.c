@@ -49,6 +49,20 @@ static void add_layer(const lc_instance *instance, const lc_context *context, si
         buffers->scratch[device] = sm_max(buffers->scratch[device], lc_context_unpacked_bytes(context, attention));
 }
 
+/* The engine tries the fused gated delta rule on 16 tokens a slot, and gives it up in all layers if one runs away from
+ * its layer's device. A layer on the host does, once that batch is large enough for a GPU to fetch its weights. */
+static bool gives_up_fused_deltas(const lc_instance *instance)
+{
+    const lc_options *options = &instance->options;
+    const sm_model *model = instance->weights.model;
+    if (!options->gpu_count || !options->fetch_weights || 16 * options->slots < SMALL_BATCH)
+        return false;
+    for (size_t i = 0; i < model->layer_count; i++)
+        if (model->layers[i].state.kind == SM_STATE_GATED_DELTA && instance->weights.block_device[i] == LC_HOST)
+            return true;
+    return false;
+}
+
 static sm_status measure_compute(const lc_instance *instance, const lc_context *context, lc_buffers *buffers,
                                  sm_error *error)
 {
@@ -62,7 +76,8 @@ static sm_status measure_compute(const lc_instance *instance, const lc_context *
                                .context = context,
                                .weights = weights,
                                .style = &instance->style,
-                               .pins_norms = all_offloaded || context->tokens < SMALL_BATCH});
+                               .pins_norms = all_offloaded || context->tokens < SMALL_BATCH,
+                               .unfused_deltas = gives_up_fused_deltas(instance)});
     lc_schedule(&graph, (lc_scheduling){options->gpu_count && options->fetch_weights, buffers->pipelined});
     bool allocated = lc_allocate(&graph, buffers->compute);
     lc_graph_free(&graph);

@@ -18,7 +18,8 @@ typedef struct lc_build {
     const lc_context *context;
     const lc_weights *weights;
     const lc_style *style;
-    bool pins_norms; /* each norm runs on its block's device, whatever is next to it */
+    bool pins_norms;     /* each norm runs on its block's device, whatever is next to it */
+    bool unfused_deltas; /* the gated delta rule is spelt out in plain steps */
 
     int64_t block; /* being built, or SM_NO_LAYER */
     sm_layer layer;
@@ -58,7 +59,7 @@ lc_id lc_build_streams_start(lc_build *build, lc_id x);
 lc_id lc_build_streams_block(lc_build *build, lc_id streams);
 lc_id lc_build_streams_end(lc_build *build, lc_id streams);
 
-/* build_model.c: the whole graph. Needs the first five fields. */
+/* build_model.c: the whole graph. Needs the first six fields. */
 void lc_build_model(lc_build *build);
 
 #endif

@@ -100,9 +100,53 @@ static lc_id delta_keys(lc_build *build, lc_id all)
 {
     const sm_state *shape = &build->layer.state;
     lc_id normed = lc_copy(build->graph, columns(build, all, sm_mul(shape->groups, shape->state_size)));
-    if (!build->style->repeats_state_keys || shape->groups == shape->heads)
+    if (!(build->style->repeats_state_keys || build->unfused_deltas) || shape->groups == shape->heads)
         return normed;
     return lc_batch(build, sm_mul(shape->heads, shape->state_size), LC_FROM(normed));
+}
+
+typedef struct delta_inputs {
+    lc_id query, key, value, decay, rate;
+} delta_inputs;
+
+static lc_id transposed(lc_graph *graph, lc_id x)
+{
+    return lc_copy(graph, lc_view(graph, x));
+}
+
+/* The rule in chunks of 64 tokens, to which each slot is padded: a triangular system for every chunk, and then a pass
+ * that carries `state` from one to the next. Two chunks stand for all, since each reuses the room of the one before. */
+static lc_id unfused_delta(lc_build *build, delta_inputs in, lc_id *state)
+{
+    enum { CHUNK = 64 };
+    lc_graph *graph = build->graph;
+    const sm_state *shape = &build->layer.state;
+    uint64_t chunks = sm_ceil_div(sm_div(build->rows, build->context->options->slots), CHUNK);
+    uint64_t gates = of_all_slots(build, sm_mul3(chunks, CHUNK, shape->heads));
+    uint64_t wide = sm_mul(gates, shape->head_size), square = sm_mul(gates, CHUNK), slice = sm_div(wide, chunks);
+    lc_id query = lc_step(graph, wide, LC_FROM(lc_map(graph, in.query, LC_NONE)));
+    lc_id key = lc_step(graph, wide, LC_FROM(in.key));
+    lc_id rate = lc_step(graph, gates, LC_FROM(in.rate));
+    lc_id rated_values = lc_map(graph, lc_step(graph, wide, LC_FROM(in.value)), rate);
+    lc_id rated_keys = lc_map(graph, key, rate);
+    lc_id decay = lc_step(graph, gates, LC_FROM(in.decay));
+    lc_id mask = lc_copy(graph, lc_step(graph, square, LC_FROM(decay)));
+    lc_id lower = lc_copy(graph, lc_map(graph, lc_step(graph, square, LC_FROM(key, rated_keys)), mask));
+    lc_id scores = lc_copy(graph, lc_map(graph, lc_step(graph, square, LC_FROM(key, query)), mask));
+    lc_id solved = lc_step(graph, square, LC_FROM(lc_copy(graph, lower), lc_map(graph, lower, LC_NONE)));
+    lc_id output = lc_step(graph, wide, LC_FROM(transposed(graph, rated_values), solved));
+    lc_id carried = lc_step(graph, wide, LC_FROM(lc_map(graph, transposed(graph, rated_keys), decay), solved));
+    lc_id decayed_queries = lc_map(graph, lc_view(graph, query), decay);
+    lc_id decayed_keys = transposed(graph, lc_map(graph, lc_view(graph, key), decay));
+    lc_id values = transposed(graph, output);
+    for (uint64_t chunk = 0; chunk < sm_min(chunks, 2); chunk++) {
+        lc_id fresh = lc_step(graph, slice, LC_FROM(values, lc_step(graph, slice, LC_FROM(carried, *state))));
+        lc_id earlier = lc_step(graph, slice, LC_FROM(*state, decayed_queries));
+        output = lc_write(graph, output, lc_map(graph, earlier, lc_step(graph, slice, LC_FROM(fresh, scores))), LC_NONE);
+        lc_id added = lc_step(graph, lc_elements(graph, *state), LC_FROM(decayed_keys, fresh));
+        *state = lc_map(graph, lc_map(graph, *state, decay), added);
+    }
+    return lc_rows(graph, output, sm_mul3(shape->heads, shape->head_size, build->rows));
 }
 
 static lc_id gated_delta(lc_build *build, lc_id input)
@@ -122,11 +166,19 @@ static lc_id gated_delta(lc_build *build, lc_id input)
     lc_id decay = columns(build, both ? both : lc_project(build, "ssm_alpha", input, shape->heads), shape->heads);
     decay = lc_map(graph, decay, lc_weight(build, "ssm_dt", ".bias"));
     lc_id rate = columns(build, both ? both : lc_project(build, "ssm_beta", input, shape->heads), shape->heads);
-    lc_id result = lc_step(graph, sm_add(sm_mul(inner, build->rows), kept_elements),
-                           LC_FROM(delta_keys(build, all), delta_keys(build, all), columns(build, all, inner), decay,
-                                   lc_map(graph, rate, LC_NONE), state));
-    save(build, cache, lc_rows(graph, result, state_elements));
-    lc_id normed = lc_norm(build, "ssm_norm", lc_rows(graph, result, sm_mul(inner, build->rows)));
+    delta_inputs in = {delta_keys(build, all), delta_keys(build, all), columns(build, all, inner), decay,
+                       lc_map(graph, rate, LC_NONE)};
+    lc_id output;
+    if (build->unfused_deltas) {
+        output = unfused_delta(build, in, &state);
+    } else {
+        lc_id result = lc_step(graph, sm_add(sm_mul(inner, build->rows), kept_elements),
+                               LC_FROM(in.query, in.key, in.value, in.decay, in.rate, state));
+        output = lc_rows(graph, result, sm_mul(inner, build->rows));
+        state = lc_rows(graph, result, state_elements);
+    }
+    save(build, cache, state);
+    lc_id normed = lc_norm(build, "ssm_norm", output);
     lc_id gate = lc_map(graph, lc_view(graph, lc_project(build, "attn_gate", input, inner)), LC_NONE);
     return lc_map(graph, normed, gate);
 }

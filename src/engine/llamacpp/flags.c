@@ -45,6 +45,7 @@ const sm_flag lc_flags[] = {
     VALUE("--n-cpu-moe -ncmoe $LLAMA_ARG_N_CPU_MOE"),
     SWITCH("--kv-offload -kvo !-nkvo $LLAMA_ARG_KV_OFFLOAD !$LLAMA_ARG_NO_KV_OFFLOAD"),
     SWITCH("--op-offload"),
+    SWITCH("--mmap $LLAMA_ARG_MMAP !$LLAMA_ARG_NO_MMAP"),
     {"--fit -fit $LLAMA_ARG_FIT", SM_FLAG_OPTIONAL, SM_FLAG_MODELLED},
     VALUE("--fit-target -fitt $LLAMA_ARG_FIT_TARGET"),
     VALUE("--fit-ctx -fitc $LLAMA_ARG_FIT_CTX"),
@@ -68,7 +69,7 @@ const sm_flag lc_flags[] = {
     VALUE("--api-key-file"),
     VALUE("--api-prefix $LLAMA_ARG_API_PREFIX"),
 
-    {"--perf -e --escape --repack -nr --no-host --mlock --mmap -dio --direct-io -ndio --check-tensors --log-disable -v "
+    {"--perf -e --escape --repack -nr --no-host --mlock -dio --direct-io -ndio --check-tensors --log-disable -v "
      "--verbose --log-verbose --offline --log-prefix --log-timestamps --log-jsonl --ignore-eos --cache-idle-slots "
      "--context-shift -sp --special --spm-infill -cb --cont-batching -nocb --reuse-port --webui-mcp-proxy "
      "--ui-mcp-proxy "

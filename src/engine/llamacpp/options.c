@@ -205,6 +205,7 @@ static sm_status read_placement(const sm_engine_input *input, lc_options *option
         options->shares[i] = (float)shares[i];
     options->cache_on_gpu = sm_args_switch(args, "--kv-offload", true);
     options->fetch_weights = sm_args_switch(args, "--op-offload", true);
+    options->mapped = sm_args_switch(args, "--mmap", true);
     return read_devices(input, count, options, error);
 }
 

@@ -35,6 +35,7 @@ typedef struct lc_options {
     lc_split_mode split_mode;
     float shares[LC_MAX_GPUS]; /* all zero unless --tensor-split gives them */
     bool cache_on_gpu, fetch_weights;
+    bool mapped; /* the host reads its weights in the file's own pages */
 
     bool fit;
     uint64_t fit_least_context;

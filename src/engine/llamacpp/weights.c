@@ -167,6 +167,10 @@ void lc_weights_sum(const lc_weights *weights, const lc_options *options, const 
                     uint64_t bytes[LC_DEVICES])
 {
     const lc_tensor *table = lc_weights_find(weights, SM_NO_LAYER, "token_embd", ".weight");
+    /* On one device the head is the table itself, unless the loader asked for the head first and so read it twice. */
+    bool head_first = sm_word_in(weights->model->family, "gemma3n gemma4");
+    if (table && head_first && !(options->mapped && table->device == LC_HOST))
+        table = NULL;
     uint64_t dealt_bytes = 0;
     for (const lc_tensor *tensor = weights->tensors; tensor < weights->tensors + weights->count; tensor++) {
         bool is_table_again =

@@ -145,6 +145,11 @@ uint64_t sm_sglang_doubt_bytes(const sm_sglang *sglang, const sm_sglang_weights 
     unsigned generation = sm_sglang_generation(sglang);
     bool measured_media = sm_word_in(model->family, "qwen2_5_vl qwen2_audio qwen3_vl qwen3_vl_moe qwen3_5 qwen3_5_moe "
                                                     "gemma4 internvl_chat phi4mm");
+    if (weights->repacking_bytes)
+        sm_notes_add(&sglang->outcome->assumptions, "mxfp4_repacking",
+                     "The weights include %s that repacking MXFP4 for Hopper leaves behind. That share was measured on "
+                     "one model alone.",
+                     sm_size_text(weights->repacking_bytes).text);
     uint64_t parts[] = {
         sm_sglang_constant_bytes(sglang, "range_bytes"),
         weights->bytes / (model->format == SM_FORMAT_CONFIG ? 200 : 400),
