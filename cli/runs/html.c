@@ -25,7 +25,7 @@ static const char style[] =
     "th,td{text-align:right;padding:4px 10px;border-bottom:1px solid var(--line);white-space:nowrap}\n"
     "th{color:var(--dim);font-weight:500}th:first-child,td:first-child,.text{text-align:left}\n"
     "td.text{white-space:normal;overflow-wrap:anywhere}.even{table-layout:fixed;min-width:820px}\n"
-    ".plots{display:grid;grid-template-columns:repeat(auto-fill,minmax(310px,1fr));gap:4px 20px}\n"
+    ".plots{display:grid;grid-template-columns:repeat(auto-fill,minmax(255px,1fr));gap:4px 20px}\n"
     "svg{width:100%;height:auto;display:block}svg text{fill:var(--dim);font-size:12px}\n"
     ".grid{stroke:var(--line)}.guide{stroke:var(--dim);stroke-dasharray:4 4}\n"
     ".dot{fill:currentColor;fill-opacity:.7}.dot:hover{stroke:var(--ink)}.ring{fill:none;stroke:var(--dim)}\n"
@@ -89,6 +89,13 @@ int cli_write_html(const char *path, const char *title, cli_html_body *body, con
     if ((out == stdout ? fflush(out) : fclose(out)) || failed)
         return cli_failf("cannot write %s: %s", path, strerror(errno));
     return CLI_OK;
+}
+
+void cli_html_warnings(FILE *out, const sm_doc *doc)
+{
+    const sm_doc *warnings = sm_doc_at(doc, "warnings");
+    for (size_t i = 0; i < sm_doc_count(warnings); i++)
+        cli_html(out, "<p>Warning: %s.</p>\n", sm_doc_string(sm_doc_item(warnings, i), "message"));
 }
 
 void cli_html_key(FILE *out, size_t colour, const char *label)

@@ -9,6 +9,7 @@ enum { CLI_HTML_COLOURS = 8 }; /* the classes c0 to c7 set the colour that marks
 /* Like fprintf, but for %s alone, and each argument is escaped. NULL prints nothing. */
 void cli_html(FILE *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+void cli_html_warnings(FILE *out, const sm_doc *doc);
 void cli_html_key(FILE *out, size_t colour, const char *label);
 
 typedef struct cli_plot {

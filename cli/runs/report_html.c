@@ -163,6 +163,7 @@ static void print_timeline(FILE *out, const sm_doc *report, const char *series, 
 void cli_report_html(FILE *out, const sm_doc *report)
 {
     fputs("<p>Runs that repeat a set-up share a row, which has their medians.</p>\n", out);
+    cli_html_warnings(out, report);
     print_table(out, sm_doc_at(report, "groups"));
     print_timeline(out, report, "device_bytes", "Device memory");
     print_timeline(out, report, "rss_bytes", "Resident memory (RSS)");

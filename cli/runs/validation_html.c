@@ -72,8 +72,8 @@ static const sm_doc *error_of(const sm_doc *entry, const char *component)
 static bool frame_plot(const sm_doc *runs, const char *component, bool as_error, cli_plot *plot)
 {
     static const char *const estimators[] = {"predicted", "hf_mem"};
-    *plot = (cli_plot){.width = 350,
-                       .height = as_error ? 230 : 320,
+    *plot = (cli_plot){.width = 280,
+                       .height = as_error ? 190 : 264,
                        .x_title = "measured, GiB",
                        .y_title = as_error ? "error, GiB" : "predicted, GiB"};
     for (size_t i = 0; i < sm_doc_count(runs); i++) {
@@ -232,6 +232,7 @@ void cli_validation_html(FILE *out, const sm_doc *validation)
     const sm_doc *runs = sm_doc_at(validation, "runs");
     const sm_doc *skipped = sm_doc_at(validation, "skipped");
     fprintf(out, "<p>%zu planned, %zu skipped.</p>\n", sm_doc_count(runs), sm_doc_count(skipped));
+    cli_html_warnings(out, validation);
     if (sm_doc_count(runs)) {
         print_cards(out, sm_doc_at(validation, "summary"));
         print_plots(out, validation);

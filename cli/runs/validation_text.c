@@ -10,7 +10,7 @@ static void print_heading(const sm_doc *summary)
 {
     const char *gpu = sm_doc_string(summary, "gpu");
     uint64_t count = sm_doc_u64(summary, "count");
-    printf("%s%s on ", cli_ansi(stdout, CLI_BOLD), cli_text_at(summary, "engine"));
+    printf("%s%s on ", cli_ansi(stdout, CLI_BOLD), cli_text_at(summary, "engine_title"));
     cli_print_text(stdout, !gpu ? "all hardware" : strcmp(gpu, "none") ? gpu : "the CPU");
     printf("%s: %" PRIu64 " run%s", cli_ansi(stdout, CLI_PLAIN), count, count == 1 ? "" : "s");
     const sm_doc *verdicts = sm_doc_at(summary, "verdicts");

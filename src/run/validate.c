@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "run/compare.h"
+#include "run/read/read.h"
 #include "run/record.h"
 #include "run/replan.h"
 #include "servemem/run.h"
@@ -40,13 +41,21 @@ static double hf_mem_figure(const sm_doc *run, size_t component)
     return path ? sm_record_number(run, path) : NAN;
 }
 
+/* Where SGLang keeps a full and a sliding pool it logs them apart, and the published tables hold only the second. */
+static bool lacks_a_pool(const sm_doc *run, const sm_doc *plan)
+{
+    return sm_run_is_published(run) && sm_doc_at(run, "memory.kv_pool_bytes") &&
+           sm_doc_u64(plan, "settings.swa_max_total_num_tokens");
+}
+
 static void add_errors(sm_json *entry, const sm_doc *run, const sm_doc *plan)
 {
     json_object *errors = sm_json_add_object(entry, entry->root, "errors");
     for (size_t i = 0; i < SM_COUNT(components); i++) {
         double measured = figure_of(run, i);
         double predicted = figure_of(plan, i);
-        if (!(measured > 0) || isnan(predicted))
+        bool needs_pool = sm_word_in(components[i].name, "kv_pool other");
+        if (!(measured > 0) || isnan(predicted) || (needs_pool && lacks_a_pool(run, plan)))
             continue;
         sm_json error = {sm_json_add_object(entry, errors, components[i].name), false};
         sm_record_set_whole(&error, "measured", measured);
@@ -87,7 +96,7 @@ static void add_range(sm_json *entry, const sm_doc *run, const sm_doc *plan)
     bool is_exact = sm_doc_u64(plan, "kv.pool_low_bytes") == sm_doc_u64(plan, "kv.pool_high_bytes");
     double unit = (double)(strcmp(sm_record_text(plan, "engine.name"), "llama.cpp") ? SM_GIB : SM_MIB);
     double rounding = is_exact ? 0.005 * unit : 0;
-    if (pool > 0)
+    if (pool > 0 && !lacks_a_pool(run, plan))
         sm_json_add_bool(entry, entry->root, "pool_in_range",
                          pool + rounding >= sm_doc_real(plan, "kv.pool_low_bytes") &&
                              pool - rounding <= sm_doc_real(plan, "kv.pool_high_bytes"));
@@ -276,31 +285,26 @@ static void add_summary(sm_json *result)
     free(all.scratch);
 }
 
-static bool may_lack_a_pool(const sm_doc *entry)
-{
-    return sm_doc_u64(entry, "plan.settings.swa_max_total_num_tokens") &&
-           sm_doc_real(entry, "errors.kv_pool.percent") > 20;
-}
-
 static void add_warnings(sm_json *result)
 {
     const sm_doc *entries = sm_doc_at(sm_doc_of(result->root), "runs");
     sm_notes warnings = {0};
     size_t split_count = 0;
     for (size_t i = 0; i < sm_doc_count(entries); i++) {
-        const sm_doc *notes = sm_doc_at(sm_doc_item(entries, i), "run.warnings");
+        const sm_doc *entry = sm_doc_item(entries, i);
+        const sm_doc *notes = sm_doc_at(entry, "run.warnings");
         for (size_t j = 0; j < sm_doc_count(notes); j++) {
             const char *code = sm_record_text(sm_doc_item(notes, j), "code");
-            if (sm_word_in(code, "rounded_numbers no_flags") && !sm_notes_has(&warnings, code))
+            if (sm_word_in(code, "rounded_numbers no_flags unknown_component") && !sm_notes_has(&warnings, code))
                 sm_notes_add(&warnings, code, "%s", sm_record_text(sm_doc_item(notes, j), "message"));
         }
-        split_count += may_lack_a_pool(sm_doc_item(entries, i));
+        split_count += lacks_a_pool(sm_doc_at(entry, "run"), sm_doc_at(entry, "plan"));
     }
     if (split_count)
         sm_notes_add(
             &warnings, "split_pool",
-            "in %zu of the SGLang runs the pool is far below the plan's: these models have a full and a sliding "
-            "pool, which SGLang logs apart, and the file may hold only one",
+            "the pools of %zu SGLang runs are left out of the errors: these models have a full and a sliding pool, "
+            "and the published tables give only the sliding one",
             split_count);
     sm_json_add_notes(result, result->root, "warnings", &warnings);
     sm_notes_free(&warnings);

@@ -85,6 +85,15 @@ static uint64_t infer_context(sm_json *run, const run_id *id)
     return USUAL_CONTEXT;
 }
 
+bool sm_run_is_published(const sm_doc *run)
+{
+    run_id id;
+    split(&id, sm_record_text(run, "id"));
+    /* The address of a bug report may name an engine too. */
+    return strchr(sm_record_text(run, "id"), '/') && has_word(&id, "vllm sglang llamacpp") &&
+           !strstr(sm_record_text(run, "id"), "://");
+}
+
 void sm_run_infer_published(sm_json *run)
 {
     const sm_doc *doc = sm_doc_of(run->root);
@@ -93,7 +102,7 @@ void sm_run_infer_published(sm_json *run)
     bool is_llamacpp = !strcmp(engine, "llama.cpp");
     run_id id;
     split(&id, sm_record_text(doc, "id"));
-    bool is_published = strchr(sm_record_text(doc, "id"), '/') && has_word(&id, "vllm sglang llamacpp");
+    bool is_published = sm_run_is_published(doc);
     if (!sm_doc_at(doc, "gpu.name"))
         infer_gpu(run, &id);
     if (is_published && !sm_doc_at(doc, "settings.max_model_len"))

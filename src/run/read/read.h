@@ -22,5 +22,7 @@ void sm_run_add_note(sm_json *run, const char *list, const char *code, const cha
 
 /* What the published tables leave to their run_id and `config` (published.c). */
 void sm_run_infer_published(sm_json *run);
+/* Whether its id has the form of those tables. */
+bool sm_run_is_published(const sm_doc *run);
 
 #endif

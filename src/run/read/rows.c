@@ -290,7 +290,13 @@ static sm_status read_component(const reader *in, sm_json *run, sm_error *error)
         if (fabs(sm_record_number(sm_doc_of(run->root), columns[i].path) - bytes) >= 1)
             sm_run_set_problem(run, "line %zu gives %s a second, different size", in->row.line, cell(in, COMPONENT));
         sm_record_set_whole(run, columns[i].path, bytes);
+        return SM_OK;
     }
+    char message[160];
+    snprintf(message, sizeof message, "line %zu is passed over: no component is named \"%.60s\"", in->row.line,
+             cell(in, COMPONENT));
+    sm_text_make_printable(message);
+    sm_run_add_note(run, "warnings", "unknown_component", message);
     return SM_OK;
 }
 
