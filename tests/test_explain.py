@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from support.engine_logs import llamacpp, sglang, traceback, vllm
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -178,7 +179,7 @@ FAILURES = [
     (failing("loading", "ValueError: Weight input_size_per_partition = 4736 is not divisible by min_thread_k = 128. Consider", args=", 'tensor_parallel_size': 4"), "not_divisible", "4736", "--tensor-parallel-size 2"),
     (failing("launch", "  Value error, World size (4) is larger than the number of available GPUs (2) in this node.", args=", 'tensor_parallel_size': 4"), "too_few_gpus", "(2)", "--tensor-parallel-size 2"),
     (failing("launch", "  Value error, max_num_batched_tokens (512) is smaller than max_model_len (8192). This"), "batch_too_small", "(512)", "--max-num-batched-tokens 8192"),
-    (failing("launch", "ValueError: Bfloat16 is only supported on GPUs with compute capability of at least 8.0. Your Tesla T4 GPU has compute capability 7.5. You can"), "no_bfloat16", "Tesla T4", "--dtype half"),
+    (failing("launch", "ValueError: Bfloat16 is only supported on GPUs with compute capability of at least 8.0. Your Tesla T4 GPU has compute capability 7.5. You can"), "unsupported_dtype", "Tesla T4", "--dtype half"),
     (failing("launch", "  Value error, The repository acme/m contains custom code which must be executed to correctly load the model."), "remote_code", "custom code", "--trust-remote-code"),
     (failing("launch", "OSError: [Errno 98] Address already in use"), "port_in_use", "in use", "--port 8001"),
     (failing("launch", "  Value error, Model architectures ['X'] are not supported for now. Supported architectures: ['Y']"), "unknown_architecture", "['X']", ""),
@@ -196,7 +197,7 @@ FAILURES = [
     (sglang(upto="TP1] Load weight end") + traceback("RuntimeError: Not enough memory. Please try to increase --mem-fraction-static."), "no_kv_memory", "Not enough memory", "--mem-fraction-static 0.95"),
     (sglang(upto="TP1] Load weight end") + traceback("ValueError: Loaded weights leave no GPU memory for the KV cache under --mem-fraction-static=0.85. Raise --mem-fraction-static above 0.912 (minimum"), "no_kv_memory", "0.912", "--mem-fraction-static 0.93"),
     (sglang(upto="TP1] Load weight end") + traceback("RuntimeError: Not enough GPU memory for hybrid (mamba/linear-attention) state cache. Computed max_mamba_cache_size=0 (total_rest_memory=0.10 GB). Try"), "state_pool_too_small", "0.10 GB", "--max-running-requests 16"),
-    (sglang(upto="server_args") + traceback("ValueError: Warning: User-specified context_length (65536) is greater than the derived context_length (40960). This may lead to errors. To allow overriding this maximum, set"), "context_too_long", "(65536)", "--context-length 40960"),
+    (sglang(upto="server_args") + traceback("ValueError: Warning: User-specified context_length (65536) is greater than the derived context_length (40960). This may lead to errors. To allow overriding this maximum, set"), "beyond_model_length", "(65536)", "--context-length 40960"),
     (sglang(upto="SWAKVPool") + traceback(f"Exception: Capture cuda graph failed: {TORCH_OOM[24:]}"), "out_of_memory", "graph capture", "--mem-fraction-static 0.8"),
     (sglang(args="'tp_size': 3", upto="TP1] Load weight begin") + traceback("AssertionError: 151936 is not divisible by 3"), "not_divisible", "151936", "--tp-size 2"),
     (llamacpp(upto="loading model tensors") + CUDA_MALLOC + "llama_model_load: error loading model: unable to allocate CUDA0 buffer\n", "out_of_memory", "loading the weights: allocating 9000.00 MiB", "--n-gpu-layers 16"),
@@ -346,7 +347,7 @@ def test_a_real_llamacpp_log_gives_its_second_pass(cli, shared):
 @pytest.mark.parametrize(
     ("name", "code", "words", "flags"),
     [
-        ("context-too-long", "context_too_long", "max_position_embeddings=2048", "--max-model-len 2048"),
+        ("context-too-long", "beyond_model_length", "max_position_embeddings=2048", "--max-model-len 2048"),
         ("gpu-in-use", "gpu_in_use", "60.87/79.19 GiB", "--gpu-memory-utilization 0.76"),
         ("no-access", "no_access", "403 Forbidden", ""),
         ("sampler-oom", "warmup_out_of_memory", "sampler with 1024 dummy requests", "--max-num-seqs 256"),
@@ -358,3 +359,10 @@ def test_real_failures(cli, shared, name, code, words, flags):
     run = cli.json("explain", shared / "logs" / f"vllm-failed-{name}.log")
     assert (run["refusal"]["code"], " ".join(run["advice"][0]["flags"])) == (code, flags)
     assert words in run["refusal"]["message"]
+
+
+def test_on_the_cpu_reading_the_weights_ends_their_phase(explain):
+    stamped = ["Starting to load model acme/m...", "Loading weights took 1.13 seconds", "init engine (x) took 1 s"]
+    log = "Automatically detected platform cpu\n" + vllm(upto="launch")
+    log += "".join(f"INFO 03-01 10:00:{10 + 3 * i} [x.py:1] {line}\n" for i, line in enumerate(stamped))
+    assert explain(log)["startup"]["phases"]["weights_s"] == 3

@@ -94,8 +94,8 @@ static void add_breakdown(sm_json *run, json_object *parent, const sm_log_device
 static void add_devices(sm_json *run, const sm_log_state *state)
 {
     json_object *host = sm_json_get(run->root, "host");
-    const sm_log_device *fullest = sm_log_fullest(state);
-    add_breakdown(run, host, state->on_cpu && fullest ? fullest : &state->host);
+    /* The CPU backend's workers are alike, and log no weights by which to rank them. */
+    add_breakdown(run, host, state->on_cpu && state->device_count ? &state->devices[0] : &state->host);
     for (size_t i = 0; i < state->device_count && !state->on_cpu; i++) {
         const sm_log_device *device = &state->devices[i];
         if (!holds_anything(device))

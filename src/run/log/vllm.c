@@ -153,6 +153,15 @@ static bool on_cpu_pool(sm_log_state *state, const sm_log_match *match)
     return true;
 }
 
+/* The CPU backend prints no "Model loading took". On a GPU, repacking still follows this line. */
+static bool on_weights_read(sm_log_state *state, const sm_log_match *match)
+{
+    (void)match;
+    if (state->on_cpu && state->stage < SM_LOG_LOADED)
+        state->stage = SM_LOG_LOADED;
+    return true;
+}
+
 static bool on_cpu(sm_log_state *state, const sm_log_match *match)
 {
     state->on_cpu = true;
@@ -266,6 +275,7 @@ static const sm_log_rule rules[] = {
     /* v1/worker/, utils/mem_utils.py, v1/core/kv_cache_utils.py */
     {.key = "Starting to load model ", .tail = "(\\S+?)\\.\\.\\.", .handler = on_model, .stage = SM_LOG_LOADING},
     {.key = "Loading model from scratch...", .stage = SM_LOG_LOADING},
+    {.key = "Loading weights took ", .handler = on_weights_read},
     PART("Model loading took ", NUM GIB, WEIGHTS, LOADED),
     PART("Loading model weights took ", NUM GIB, WEIGHTS, LOADED),
     PART("torch peak memory increase: ", NUM GIB, ACTIVATIONS, LOADED),
