@@ -27,3 +27,12 @@ uint64_t sm_host_memory_bytes(void)
         sm_min(read_limit("/sys/fs/cgroup/memory.max"), read_limit("/sys/fs/cgroup/memory/memory.limit_in_bytes"));
     return sm_min(installed, limit);
 }
+
+bool sm_host_multiplies_bfloat16(void)
+{
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx512bw");
+#else
+    return true;
+#endif
+}

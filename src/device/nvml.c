@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-/* The types and values below follow nvml.h of CUDA 13.4. */
+/* The types and values below follow nvml.h of CUDA 13.5. */
 enum { NVML_SUCCESS = 0, NVML_ERROR_NOT_SUPPORTED = 3, NVML_ERROR_NO_PERMISSION = 4, NVML_ERROR_DRIVER_NOT_LOADED = 9 };
 enum { NVML_UUID_SIZE = 96 };
 

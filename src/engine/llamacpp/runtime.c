@@ -1,6 +1,7 @@
 #include "engine/llamacpp/runtime.h"
 
 #include "base/arith.h"
+#include "base/text.h"
 
 #define CELL_BOOK_BYTES 48 /* llama_kv_cells: a position, two more for images, a shift, a bit for each of 256 slots */
 
@@ -41,6 +42,15 @@ uint64_t lc_runtime_model_bytes(const sm_constants *constants, const sm_model *m
                   sm_mul(merges, constant(constants, "bytes_per_merge")));
 }
 
+/* The nodes that a context makes room for (graph_max_nodes in llama-context.cpp). */
+static uint64_t graph_nodes(const lc_context *context)
+{
+    uint64_t tensors = context->model->gguf.tensor_count;
+    if (sm_word_in(context->model->family, "qwen3next kimi-linear qwen35 qwen35moe"))
+        return sm_max(sm_mul(context->tokens, 40), sm_mul(tensors, 32));
+    return sm_max(1024, sm_mul(tensors, 8));
+}
+
 uint64_t lc_runtime_context_books_bytes(const sm_constants *constants, const lc_context *context)
 {
     const sm_model *model = context->model;
@@ -48,6 +58,5 @@ uint64_t lc_runtime_context_books_bytes(const sm_constants *constants, const lc_
     for (size_t i = 0; i < model->layer_count; i++)
         cached |= model->layers[i].attention.kind != SM_CACHE_NONE;
     uint64_t cells = cached ? sm_mul(sm_add(context->cells, context->window_cells), context->streams) : 0;
-    return sm_add(sm_mul(cells, CELL_BOOK_BYTES),
-                  sm_mul(model->gguf.tensor_count, constant(constants, "bytes_per_tensor")));
+    return sm_add(sm_mul(cells, CELL_BOOK_BYTES), sm_mul(graph_nodes(context), constant(constants, "bytes_per_node")));
 }

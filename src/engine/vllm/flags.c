@@ -36,6 +36,7 @@ const sm_flag sm_vllm_flags[] = {
     {"--data-parallel-size -dp", SM_FLAG_VALUE, SM_FLAG_MODELLED},
     {"--decode-context-parallel-size -dcp", SM_FLAG_VALUE, SM_FLAG_MODELLED},
     {"--enable-expert-parallel -ep", SM_FLAG_SWITCH, SM_FLAG_MODELLED},
+    {"--skip-tokenizer-init", SM_FLAG_SWITCH, SM_FLAG_MODELLED},
     {"--enforce-eager", SM_FLAG_SWITCH, SM_FLAG_MODELLED},
     {"--compilation-config -cc", SM_FLAG_VALUE, SM_FLAG_MODELLED},
     {"--optimization-level -O", SM_FLAG_VALUE, SM_FLAG_MODELLED},
@@ -92,7 +93,7 @@ const sm_flag sm_vllm_flags[] = {
      "--enable-tokenizer-info-endpoint --exclude-tools-when-tool-choice-none --fail-on-environ-validation --grpc "
      "--headless --interleave-mm-strings --jit-monitor-verbose --kv-cache-metrics --log-error-stack "
      "--long-prefill-token-threshold-adaptive --mm-device-do-normalize --numa-bind --ray-workers-use-nsight "
-     "--return-tokens-as-token-ids --scheduler-reserve-full-isl --skip-tokenizer-init --sleep-mode-offload-cudagraph "
+     "--return-tokens-as-token-ids --scheduler-reserve-full-isl --sleep-mode-offload-cudagraph "
      "--tokens-only --trust-remote-code --trust-request-chat-template --trust-request-mm-kwargs "
      "--use-gpu-for-pooling-score --use-tqdm-on-load",
      SM_FLAG_SWITCH, SM_FLAG_HARMLESS},
