@@ -1,12 +1,14 @@
 """Six start-ups of real vLLM on the CPU: cold, warm with and without the plugin, and with other cache sizes.
 
-Needs scripts/setup-vllm.sh, 8 GiB of memory and about eight minutes on two cores. Exits with 1 unless the plugin
-halves a warm start and every case generates the same text.
+The two warm cases are run in turn several times, and give their medians. Needs scripts/setup-vllm.sh, 8 GiB of memory
+and a quarter of an hour on two cores. Exits with 1 unless the plugin halves a warm start and every case generates
+the same text.
 """
 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -59,13 +61,15 @@ def main() -> None:
     parser.add_argument("--dtype", default="float32", help="without AVX-512, bfloat16 adds a minute to every start")
     parser.add_argument("--port", type=int, default=18731)
     parser.add_argument("--output", type=Path, default=ROOT / "build/startup.jsonl", help="records are appended here")
+    parser.add_argument("--rounds", type=int, default=3, help="of the two warm cases")
     args = parser.parse_args()
 
-    runs = {}
+    runs = []
     print(f"{'case':15}{'ready, s':>9}{'launch, s':>11}{'RSS, MiB':>10}{'peak':>7}  model")
     with tempfile.TemporaryDirectory() as scratch:
-        for case in CASES:
-            run = runs[case.tag] = start(case, args, Path(scratch))
+        for case in [CASES[0], *CASES[1:3] * args.rounds, *CASES[3:]]:
+            run = start(case, args, Path(scratch))
+            runs.append(run)
             startup = run["startup"]
             changed = "".join(f", as {change['name']} changed" for change in startup["changed"])
             print(
@@ -74,12 +78,11 @@ def main() -> None:
                 flush=True,
             )
 
-    on, off = runs["warm-shim-on"], runs["warm-shim-off"]
-    ratio = off["init_s"] / on["init_s"]
-    on_s, off_s = (run["init_s"] - run["startup"]["phases"]["launch_s"] for run in (on, off))
-    same_text = len({run["text_generated"] for run in runs.values()}) == 1
+    on_s, off_s = (statistics.median(run["init_s"] for run in runs if run["tag"] == case.tag) for case in CASES[1:3])
+    ratio = off_s / on_s
+    same_text = len({run["text_generated"] for run in runs}) == 1
     print(
-        f"\nThe plugin makes a warm start {ratio:.2f} times as fast (target {TARGET}); {off_s / on_s:.2f} after launch."
+        f"\nWarm: {on_s:.1f} s with the plugin and {off_s:.1f} s without, {ratio:.2f} times as fast (target {TARGET})."
     )
     print(f"The generated text {'is the same in every case' if same_text else 'DIFFERS'}.")
     sys.exit(ratio < TARGET or not same_text)

@@ -1,6 +1,11 @@
 """`servemem explain`: figures, causes and fixes, and logs as they reach people."""
 
+# ruff: noqa: E501 (the engines' messages stay on one line, as in a log)
+
 import json
+import re
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -366,3 +371,19 @@ def test_on_the_cpu_reading_the_weights_ends_their_phase(explain):
     log = "Automatically detected platform cpu\n" + vllm(upto="launch")
     log += "".join(f"INFO 03-01 10:00:{10 + 3 * i} [x.py:1] {line}\n" for i, line in enumerate(stamped))
     assert explain(log)["startup"]["phases"]["weights_s"] == 3
+
+
+@pytest.mark.plain_build
+@pytest.mark.parametrize(
+    "filler", [b"INFO 03-01 10:01:00 [loggers.py:259] Running: 1 reqs\n", b"x"], ids=["lines", "one line"]
+)
+def test_a_gib_of_log_takes_constant_memory(cli, filler):
+    piece = filler * (MIB // len(filler) + 1)
+    with subprocess.Popen([cli.path, "explain", "--json"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(vllm().encode())
+        for _ in range(1024):
+            process.stdin.write(piece)
+        peak_kib = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
+        output, _ = process.communicate()
+    assert json.loads(output)["memory"]["kv_pool_bytes"] == 40.5 * GIB
+    assert peak_kib < 16 * 1024

@@ -292,6 +292,8 @@ static sm_status read_component(const reader *in, sm_json *run, sm_error *error)
         sm_record_set_whole(run, columns[i].path, bytes);
         return SM_OK;
     }
+    if (sm_record_has_note(sm_doc_of(run->root), "warnings", "unknown_component"))
+        return SM_OK;
     char message[160];
     snprintf(message, sizeof message, "line %zu is passed over: no component is named \"%.60s\"", in->row.line,
              cell(in, COMPONENT));
