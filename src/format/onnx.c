@@ -14,15 +14,11 @@ static const struct {
     const char *name;
     unsigned bits;
 } TYPES[SM_ONNX_TYPE_COUNT] = {
-    [1] = {"F32", 32},         [2] = {"U8", 8},       [3] = {"I8", 8},
-    [4] = {"U16", 16},         [5] = {"I16", 16},     [6] = {"I32", 32},
-    [7] = {"I64", 64},         [9] = {"BOOL", 8},     [10] = {"F16", 16},
-    [11] = {"F64", 64},        [12] = {"U32", 32},    [13] = {"U64", 64},
-    [14] = {"C64", 64},        [15] = {"C128", 128},  [16] = {"BF16", 16},
-    [17] = {"F8_E4M3", 8},     [18] = {"F8_E4M3", 8}, [19] = {"F8_E5M2", 8},
-    [20] = {"F8_E5M2", 8},     [21] = {"U4", 4},      [22] = {"I4", 4},
-    [23] = {"F4", 4},          [24] = {"F8_E8M0", 8}, [25] = {"U2", 2},
-    [26] = {"I2", 2},
+    [1] = {"F32", 32},     [2] = {"U8", 8},       [3] = {"I8", 8},       [4] = {"U16", 16},     [5] = {"I16", 16},
+    [6] = {"I32", 32},     [7] = {"I64", 64},     [9] = {"BOOL", 8},     [10] = {"F16", 16},    [11] = {"F64", 64},
+    [12] = {"U32", 32},    [13] = {"U64", 64},    [14] = {"C64", 64},    [15] = {"C128", 128},  [16] = {"BF16", 16},
+    [17] = {"F8_E4M3", 8}, [18] = {"F8_E4M3", 8}, [19] = {"F8_E5M2", 8}, [20] = {"F8_E5M2", 8}, [21] = {"U4", 4},
+    [22] = {"I4", 4},      [23] = {"F4", 4},      [24] = {"F8_E8M0", 8}, [25] = {"U2", 2},      [26] = {"I2", 2},
 };
 enum { TYPE_STRING = 8 };
 
@@ -51,11 +47,11 @@ static const struct {
     unsigned field;
     kind child;
 } CHILDREN[] = {
-    {MODEL, 7, GRAPH},      {GRAPH, 1, NODE},        {GRAPH, 5, TENSOR},    {GRAPH, 11, INPUT},
-    {SUBGRAPH, 1, NODE},    {SUBGRAPH, 5, TENSOR},   {NODE, 1, NODE_INPUT}, {NODE, 4, OPERATOR},
-    {NODE, 5, ATTRIBUTE},   {ATTRIBUTE, 1, NAME},    {ATTRIBUTE, 6, SUBGRAPH},
-    {TENSOR, 1, EXTENTS},   {TENSOR, 8, NAME},       {INPUT, 1, NAME},      {INPUT, 2, TYPE},
-    {TYPE, 1, TENSOR_TYPE}, {TENSOR_TYPE, 2, SHAPE}, {SHAPE, 1, DIMENSION},
+    {MODEL, 7, GRAPH},       {GRAPH, 1, NODE},      {GRAPH, 5, TENSOR},       {GRAPH, 11, INPUT},
+    {SUBGRAPH, 1, NODE},     {SUBGRAPH, 5, TENSOR}, {NODE, 1, NODE_INPUT},    {NODE, 4, OPERATOR},
+    {NODE, 5, ATTRIBUTE},    {ATTRIBUTE, 1, NAME},  {ATTRIBUTE, 6, SUBGRAPH}, {TENSOR, 1, EXTENTS},
+    {TENSOR, 8, NAME},       {INPUT, 1, NAME},      {INPUT, 2, TYPE},         {TYPE, 1, TENSOR_TYPE},
+    {TENSOR_TYPE, 2, SHAPE}, {SHAPE, 1, DIMENSION},
 };
 
 typedef enum step { STEP_TAG, STEP_NUMBER, STEP_LENGTH, STEP_SKIP } step;
@@ -167,15 +163,14 @@ static sm_status close_tensor(sm_onnx_reader *reader, sm_error *error)
     sm_onnx_totals *totals = reader->totals;
     totals->parameters[reader->type] = sm_add(totals->parameters[reader->type], parameters);
     totals->bytes[reader->type] = sm_add(totals->bytes[reader->type], stored_bytes(reader));
-    return totals->bytes[reader->type] == UINT64_MAX ? malformed(reader, "an absurd shape", error)
-                                                     : SM_OK;
+    return totals->bytes[reader->type] == UINT64_MAX ? malformed(reader, "an absurd shape", error) : SM_OK;
 }
 
 /* Exporters call them past_key_values.0.key, past_conv.0, cache.layers.0.keys, ... */
 static bool is_cache_name(const char *name, size_t length)
 {
-    static const char *const PREFIXES[] = {"past_", "cache.", "cache_params.", "input.past_",
-                                           "input.cache.", "input.cache_params."};
+    static const char *const PREFIXES[] = {"past_",       "cache.",       "cache_params.",
+                                           "input.past_", "input.cache.", "input.cache_params."};
     for (size_t i = 0; i < sizeof PREFIXES / sizeof *PREFIXES; i++) {
         if (length >= strlen(PREFIXES[i]) && memcmp(name, PREFIXES[i], strlen(PREFIXES[i])) == 0) {
             return true;
@@ -188,8 +183,7 @@ static bool is_cache_name(const char *name, size_t length)
 static void close_input(sm_onnx_reader *reader)
 {
     bool is_scalar = reader->free_extents == 0 && reader->elements == 1;
-    if (!is_cache_name(reader->name, reader->name_length) || !sm_onnx_type_name(reader->type) ||
-        is_scalar) {
+    if (!is_cache_name(reader->name, reader->name_length) || !sm_onnx_type_name(reader->type) || is_scalar) {
         return;
     }
     sm_onnx_totals *totals = reader->totals;
@@ -266,8 +260,7 @@ static sm_status open_field(sm_onnx_reader *reader, uint64_t length, bool nested
         return malformed(reader, "a field that outruns its message", error);
     }
     for (size_t i = 0; nested && i < sizeof CHILDREN / sizeof *CHILDREN; i++) {
-        if (CHILDREN[i].parent != reader->stack[reader->depth].kind ||
-            CHILDREN[i].field != reader->field) {
+        if (CHILDREN[i].parent != reader->stack[reader->depth].kind || CHILDREN[i].field != reader->field) {
             continue;
         }
         if (reader->depth + 1 == SM_ONNX_MAX_DEPTH) {
@@ -289,8 +282,7 @@ static void take_number(sm_onnx_reader *reader, uint64_t value)
     kind parent = reader->stack[reader->depth].kind;
     if (parent == EXTENTS || (parent == TENSOR && reader->field == 1)) {
         reader->elements = sm_mul(reader->elements, value);
-    } else if ((parent == TENSOR && reader->field == 2) ||
-               (parent == TENSOR_TYPE && reader->field == 1)) {
+    } else if ((parent == TENSOR && reader->field == 2) || (parent == TENSOR_TYPE && reader->field == 1)) {
         reader->type = value;
     } else if (parent == DIMENSION && reader->field == 1) {
         reader->extent = value > INT64_MAX ? 0 : value; /* some exporters write -1 for "any" */
@@ -359,8 +351,7 @@ sm_status sm_onnx_reader_new(sm_onnx_totals *totals, sm_onnx_reader **out, sm_er
     return SM_OK;
 }
 
-sm_status sm_onnx_reader_feed(sm_onnx_reader *reader, const void *bytes, size_t size,
-                              sm_error *error)
+sm_status sm_onnx_reader_feed(sm_onnx_reader *reader, const void *bytes, size_t size, sm_error *error)
 {
     SM_TRY(close_ended(reader, error)); /* what ended with a skip */
     for (size_t at = 0; at < size;) {
@@ -386,10 +377,8 @@ uint64_t sm_onnx_reader_skip(sm_onnx_reader *reader)
 sm_status sm_onnx_reader_finish(sm_onnx_reader *reader, uint64_t file_bytes, sm_error *error)
 {
     SM_TRY(close_ended(reader, error));
-    if (reader->offset != file_bytes || reader->depth != 0 || reader->step != STEP_TAG ||
-        reader->varint_shift != 0) {
-        return sm_fail(error, SM_ERROR_INPUT,
-                       "the ONNX model is cut short at %llu bytes; download it again",
+    if (reader->offset != file_bytes || reader->depth != 0 || reader->step != STEP_TAG || reader->varint_shift != 0) {
+        return sm_fail(error, SM_ERROR_INPUT, "the ONNX model is cut short at %llu bytes; download it again",
                        (unsigned long long)file_bytes);
     }
     return reader->has_graph ? SM_OK : malformed(reader, "no graph", error);
@@ -413,8 +402,7 @@ static size_t cache_input_length(const unsigned char *bytes, size_t size)
     size_t head = bytes[1] & 0x80U ? 3 : 2;
     size_t length = head + (bytes[1] & 0x7fU) + (head == 3 ? (size_t)bytes[2] << 7U : 0);
     bool plausible = length <= size && length > head + 2 && bytes[head] == NAME_TAG;
-    return plausible && is_cache_name((const char *)bytes + head + 2, length - head - 2) ? length
-                                                                                         : 0;
+    return plausible && is_cache_name((const char *)bytes + head + 2, length - head - 2) ? length : 0;
 }
 
 void sm_onnx_scan_tail(const void *bytes, size_t size, sm_onnx_totals *totals)

@@ -36,8 +36,7 @@ const char *sm_onnx_type_name(uint64_t type);
 /* What is read is added to `totals`, which several readers may share. */
 sm_status sm_onnx_reader_new(sm_onnx_totals *totals, sm_onnx_reader **out, sm_error *error);
 /* Takes the file's next bytes, from its very first. */
-sm_status sm_onnx_reader_feed(sm_onnx_reader *reader, const void *bytes, size_t size,
-                              sm_error *error);
+sm_status sm_onnx_reader_feed(sm_onnx_reader *reader, const void *bytes, size_t size, sm_error *error);
 /* Passes over bytes of no interest, and returns how many: the caller must not feed those. */
 uint64_t sm_onnx_reader_skip(sm_onnx_reader *reader);
 /* Checks that a whole graph was read and that it ends with a file of `file_bytes`. */

@@ -207,8 +207,10 @@ static sm_status load_container(sm_source *source, const sm_choice *choice, sm_c
         return sm_load_onnx(source, choice, contents, error);
     bool has_config = sm_source_find(source, "config.json") || sm_source_find(source, "params.json");
     if (!choice->file && !found.has[container] && !has_config && found.pickle)
-        return sm_fail(error, SM_ERROR_UNSUPPORTED, "%s is a pickle, which has no header to read; use a safetensors, "
-                                                    "GGUF or ONNX copy of the model", found.pickle);
+        return sm_fail(error, SM_ERROR_UNSUPPORTED,
+                       "%s is a pickle, which has no header to read; use a safetensors, "
+                       "GGUF or ONNX copy of the model",
+                       found.pickle);
     SM_TRY(sm_load_safetensors(source, choice, contents, error));
     if (!choice->file && !choice->format)
         remark_on_others(&found, contents);

@@ -133,8 +133,8 @@ static sm_status pick_wanted(search *in, const char *wanted, sm_error *error)
     if (!best.path || (best.ties > 1 && !is_tag))
         return explain_choices(in->source, wanted, best.ties > 1, error);
     if (best.ties > 1)
-        sm_notes_add(&in->contents->warnings, "gguf_chosen", "%zu files answer to %s; this is the first, %s.", best.ties,
-                     wanted, best.path);
+        sm_notes_add(&in->contents->warnings, "gguf_chosen", "%zu files answer to %s; this is the first, %s.",
+                     best.ties, wanted, best.path);
     in->chosen[in->count++].path = best.path;
     return SM_OK;
 }
@@ -145,8 +145,10 @@ static void pick_default(search *in)
     const char *path = find_best(in->source, "Q4_K_M").path;
     path = path ? path : find_best(in->source, "Q8_0").path;
     in->chosen[0].path = path ? path : in->chosen[0].path;
-    sm_notes_add(&in->contents->warnings, "gguf_chosen", "Of %zu GGUF models this is %s, which llama.cpp takes by "
-                 "default; add :TAG to the name for another.", in->count, in->chosen[0].path);
+    sm_notes_add(&in->contents->warnings, "gguf_chosen",
+                 "Of %zu GGUF models this is %s, which llama.cpp takes by "
+                 "default; add :TAG to the name for another.",
+                 in->count, in->chosen[0].path);
     in->count = 1;
 }
 
@@ -208,7 +210,8 @@ static uint64_t header_wants(sm_reader *reader)
     uint64_t needs = sm_gguf_reader_needs(((header *)reader)->scanner);
     if (needs == 0)
         return 0;
-    return reader->is_remote ? sm_max(sm_max(FIRST_REQUEST_BYTES, reader->offset), sm_mul(needs, 3)) : sm_max(needs, 4096);
+    return reader->is_remote ? sm_max(sm_max(FIRST_REQUEST_BYTES, reader->offset), sm_mul(needs, 3))
+                             : sm_max(needs, 4096);
 }
 
 static sm_status header_take(sm_reader *reader, const char *bytes, size_t size, sm_error *error)
@@ -232,8 +235,8 @@ static sm_status read_header(sm_source *source, const char *path, unsigned part,
         return sm_fail_memory(error);
     if (part > 0)
         sm_gguf_name_set_part(own_path, part);
-    read->reader = (sm_reader){.path = own_path, .failure = failure, .wants = header_wants, .take = header_take,
-                               .finish = header_finish};
+    read->reader = (sm_reader){
+        .path = own_path, .failure = failure, .wants = header_wants, .take = header_take, .finish = header_finish};
     SM_TRY(sm_gguf_reader_new(&read->scanner, error));
     return sm_source_read(source, &read->reader, error);
 }
@@ -322,8 +325,9 @@ static sm_status add_variant(const search *in, const candidate *model, sm_model 
         return sm_fail_memory(error);
     }
     variant->model = described;
-    variant->file = sm_gguf_name_split(model->path, &split) ? sm_format("%.*s.gguf", (int)split.stem_length, model->path)
-                                                            : strdup(model->path);
+    variant->file = sm_gguf_name_split(model->path, &split)
+                        ? sm_format("%.*s.gguf", (int)split.stem_length, model->path)
+                        : strdup(model->path);
     variant->first_file = strdup(model->parts[0].reader.path);
     variant->selector = strdup(selector_of(in->source, model->path, tag));
     if (!variant->file || !variant->first_file || !variant->selector)
@@ -345,7 +349,8 @@ static sm_status read_all(search *in, sm_error *error)
         else if (model->failure.status == SM_ERROR_MEMORY)
             return sm_fail_memory(error);
         else
-            sm_notes_add(&in->contents->warnings, "file_skipped", "Left out %s: %s.", model->path, model->failure.message);
+            sm_notes_add(&in->contents->warnings, "file_skipped", "Left out %s: %s.", model->path,
+                         model->failure.message);
     }
     const sm_error *first = &in->chosen->failure;
     return in->contents->count > 0 ? SM_OK : sm_fail(error, sm_never_ok(first->status), "%s", first->message);

@@ -73,7 +73,8 @@ static family find_family(const sm_source *source, const char *stem)
 {
     family found = {0};
     found.first = found.end = sm_source_from(source, stem);
-    for (; found.end && found.end < source->files + source->file_count && sm_starts_with(found.end->path, stem); found.end++) {
+    for (; found.end && found.end < source->files + source->file_count && sm_starts_with(found.end->path, stem);
+         found.end++) {
         if (!has_stem(found.end->path, stem))
             continue;
         numbering numbers = numbering_of(found.end->path);
@@ -132,9 +133,10 @@ sm_status sm_shards_read_file(sm_shards *shards, const char *path, sm_error *err
     sm_shard *shard = malloc(sizeof *shard + path_bytes);
     if (!shard)
         return sm_fail_memory(error);
-    *shard = (sm_shard){.reader = {.path = shard->path, .wants = shard_wants, .take = shard_take, .finish = shard_finish},
-                        .shards = shards,
-                        .next = shards->first};
+    *shard =
+        (sm_shard){.reader = {.path = shard->path, .wants = shard_wants, .take = shard_take, .finish = shard_finish},
+                   .shards = shards,
+                   .next = shards->first};
     memcpy(shard->path, path, path_bytes);
     shards->first = shard;
     return sm_source_read(shards->source, &shard->reader, error);
@@ -192,10 +194,11 @@ static sm_status index_finish(sm_reader *reader, sm_error *error)
 static sm_status read_index(sm_shards *shards, const sm_file *index, sm_error *error)
 {
     if (index->bytes != SM_UNKNOWN_SIZE && index->bytes > SM_SHARD_INDEX_MAX_BYTES)
-        return sm_fail(error, SM_ERROR_INPUT, "%s is larger than %d bytes, which is the limit for an index", index->path,
-                       SM_SHARD_INDEX_MAX_BYTES);
+        return sm_fail(error, SM_ERROR_INPUT, "%s is larger than %d bytes, which is the limit for an index",
+                       index->path, SM_SHARD_INDEX_MAX_BYTES);
     SM_TRY(sm_shard_index_new(on_shard_name, shards, &shards->index.scanner, error));
-    shards->index.reader = (sm_reader){.path = index->path, .wants = index_wants, .take = index_take, .finish = index_finish};
+    shards->index.reader =
+        (sm_reader){.path = index->path, .wants = index_wants, .take = index_take, .finish = index_finish};
     return sm_source_read(shards->source, &shards->index.reader, error);
 }
 
@@ -245,8 +248,10 @@ static sm_status explain_gap(const sm_shards *shards, const family *found, sm_er
     for (const sm_file *file = found->first; file < found->end; file++)
         missing += has_stem(file->path, shards->stem) && numbering_of(file->path).index == missing;
     if (found->count == 0 || found->present > found->count)
-        return sm_fail(error, SM_ERROR_INPUT, "%s-*" SUFFIX " are shards of more than one checkpoint, and no index "
-                                              "says which to use; remove the others", shards->stem);
+        return sm_fail(error, SM_ERROR_INPUT,
+                       "%s-*" SUFFIX " are shards of more than one checkpoint, and no index "
+                       "says which to use; remove the others",
+                       shards->stem);
     return sm_fail(error, SM_ERROR_NOT_FOUND, "%s-%05u-of-%05u" SUFFIX " is missing; the model is incomplete",
                    shards->stem, missing, found->count);
 }

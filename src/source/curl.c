@@ -10,7 +10,10 @@
 
 #include "base/error.h"
 
-#define FUNCTION(name) {"curl_" #name, offsetof(sm_curl, name)}
+#define FUNCTION(name)                                                                                                 \
+    {                                                                                                                  \
+        "curl_" #name, offsetof(sm_curl, name)                                                                         \
+    }
 
 static const struct {
     const char *symbol;
@@ -34,14 +37,12 @@ sm_status sm_curl_load(sm_curl *curl, sm_error *error)
         library = dlopen("libcurl-gnutls.so.4", RTLD_LAZY | RTLD_LOCAL);
     }
     if (!library) {
-        return sm_fail(error, SM_ERROR_NETWORK,
-                       "reading over the network needs libcurl.so.4; install libcurl");
+        return sm_fail(error, SM_ERROR_NETWORK, "reading over the network needs libcurl.so.4; install libcurl");
     }
     for (size_t i = 0; i < sizeof FUNCTIONS / sizeof *FUNCTIONS; i++) {
         void *address = dlsym(library, FUNCTIONS[i].symbol);
         if (!address) {
-            return sm_fail(error, SM_ERROR_NETWORK, "libcurl lacks %s; install 7.66 or newer",
-                           FUNCTIONS[i].symbol);
+            return sm_fail(error, SM_ERROR_NETWORK, "libcurl lacks %s; install 7.66 or newer", FUNCTIONS[i].symbol);
         }
         memcpy((char *)curl + FUNCTIONS[i].offset, (const void *)&address, sizeof address);
     }
@@ -62,8 +63,7 @@ bool sm_curl_origin(const sm_curl *curl, const char *url, char origin[SM_ORIGIN_
                  curl->url_get(parsed, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
                  curl->url_get(parsed, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT) == CURLUE_OK &&
                  (strcmp(scheme, "http") == 0 || strcmp(scheme, "https") == 0) &&
-                 snprintf(origin, SM_ORIGIN_BYTES, "%s://%s:%s", scheme, host, port) <
-                     SM_ORIGIN_BYTES;
+                 snprintf(origin, SM_ORIGIN_BYTES, "%s://%s:%s", scheme, host, port) < SM_ORIGIN_BYTES;
     for (char *letter = origin; valid && *letter; letter++) {
         *letter = (char)tolower((unsigned char)*letter);
     }
@@ -77,11 +77,10 @@ bool sm_curl_origin(const sm_curl *curl, const char *url, char origin[SM_ORIGIN_
 /* A libcurl that came in a wheel knows only the paths of the machine that built it. */
 static const char *find_certificates(void)
 {
-    static const char *const VARIABLES[] = {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE",
-                                            "SSL_CERT_DIR"};
+    static const char *const VARIABLES[] = {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR"};
     static const char *const BUNDLES[] = {
-        "/etc/ssl/certs/ca-certificates.crt", /* Debian, Ubuntu, Alpine, Arch */
-        "/etc/pki/tls/certs/ca-bundle.crt",   /* Red Hat, Amazon Linux */
+        "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Ubuntu, Alpine, Arch */
+        "/etc/pki/tls/certs/ca-bundle.crt",                  /* Red Hat, Amazon Linux */
         "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Fedora */
         "/etc/ssl/ca-bundle.pem",                            /* SUSE */
         "/etc/ssl/cert.pem",

@@ -43,9 +43,10 @@ sm_status sm_reader_feed(sm_reader *reader, uint64_t position, const char *bytes
     if (reader->offset - position >= size || has_failed(reader))
         return SM_OK;
     size_t had = reader->offset - position;
-    sm_status status = position == 0 && is_lfs_pointer(bytes, size)
-                           ? sm_fail(&fault, SM_ERROR_INPUT, "a Git LFS pointer, not the file itself; run `git lfs pull`")
-                           : reader->take(reader, bytes + had, size - had, &fault);
+    sm_status status =
+        position == 0 && is_lfs_pointer(bytes, size)
+            ? sm_fail(&fault, SM_ERROR_INPUT, "a Git LFS pointer, not the file itself; run `git lfs pull`")
+            : reader->take(reader, bytes + had, size - had, &fault);
     reader->offset += size - had;
     return report(reader, status, &fault, error);
 }

@@ -77,8 +77,8 @@ static sm_status list_folder(walk *at, DIR *folder, unsigned depth, bool behind_
     size_t length = at->path.size;
     for (const struct dirent *entry; status == SM_OK && (entry = readdir(folder));) {
         if (++at->entries > SM_SOURCE_MAX_FILES)
-            status = sm_fail(error, SM_ERROR_INPUT, "more than %d files; name the model's own folder",
-                             SM_SOURCE_MAX_FILES);
+            status =
+                sm_fail(error, SM_ERROR_INPUT, "more than %d files; name the model's own folder", SM_SOURCE_MAX_FILES);
         else if (entry->d_name[0] != '.')
             status = list_entry(at, dirfd(folder), entry, depth, behind_link, error);
         sm_buf_truncate(&at->path, length);
@@ -164,8 +164,8 @@ static sm_status read_ref(const char *repository, const char *revision, char com
 {
     char path[PATH_MAX];
     sm_buf ref = {0};
-    if (!sm_path_stays_inside(revision) || snprintf(path, sizeof path, "%s/refs/%s", repository, revision) >= PATH_MAX ||
-        !sm_is_file(path))
+    if (!sm_path_stays_inside(revision) ||
+        snprintf(path, sizeof path, "%s/refs/%s", repository, revision) >= PATH_MAX || !sm_is_file(path))
         return SM_OK;
     sm_status status = sm_file_read(path, MAX_REF_BYTES, &ref, error);
     if (status == SM_OK && ref.data && sm_is_commit(sm_trim(ref.data)))

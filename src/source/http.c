@@ -11,14 +11,14 @@
 #include "source/curl.h"
 
 enum {
-    PLAIN_WORKERS = 64, /* each is a connection */
+    PLAIN_WORKERS = 128, /* each is a connection */
     MULTIPLEXED_WORKERS = 256,
     MAX_REDIRECTS = 10,
     MAX_RETRIES = 5,
     FIRST_BACKOFF_MS = 250,
-    MAX_WAIT_MS = 60000,       /* for one request, over all its retries */
-    DRAIN_BYTES = 256 * 1024,  /* unwanted bytes that cost less than a new connection */
-    SLOWEST_BYTES_PER_MS = 1,  /* over all transfers together */
+    MAX_WAIT_MS = 60000,      /* for one request, over all its retries */
+    DRAIN_BYTES = 256 * 1024, /* unwanted bytes that cost less than a new connection */
+    SLOWEST_BYTES_PER_MS = 1, /* over all transfers together */
     POLL_MS = 100,
 };
 
@@ -299,7 +299,8 @@ static bool retry(lane *in, sm_transfer *transfer)
     return true;
 }
 
-static sm_status follow(lane *in, sm_transfer *transfer, const char *location, sm_error *error)
+/* It waits behind the files that have not been asked for yet, so that no last few take their two trips alone. */
+static sm_status follow(sm_http *http, sm_transfer *transfer, const char *location, sm_error *error)
 {
     char *url = strdup(location);
     if (!url)
@@ -307,7 +308,8 @@ static sm_status follow(lane *in, sm_transfer *transfer, const char *location, s
     free(transfer->url);
     transfer->url = url;
     transfer->redirects++;
-    return send_request(in, transfer, error);
+    enqueue(http, transfer);
+    return SM_OK;
 }
 
 static const char *describe_fault(const sm_curl *curl, CURLcode code)
@@ -341,7 +343,7 @@ static sm_status end_request(lane *in, CURLcode code, sm_error *error)
         in->reply.status = 200;
     if (code == CURLE_OK && location && in->reply.status / 100 == 3) {
         if (transfer->redirects < MAX_REDIRECTS)
-            return follow(in, transfer, location, error);
+            return follow(http, transfer, location, error);
         code = CURLE_TOO_MANY_REDIRECTS;
     }
     bool may_pass = code == CURLE_OK ? is_passing_status(in->reply.status) : is_passing_fault(in, transfer, code);

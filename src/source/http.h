@@ -18,11 +18,11 @@ typedef struct sm_answer {
 } sm_answer;
 
 struct sm_transfer {
-    char *url;            /* from malloc; a redirect replaces it */
-    uint64_t offset, end; /* the bytes wanted; 0 and SM_UNKNOWN_SIZE ask for no range */
-    bool is_file;         /* asked for uncompressed, and resumed where an attempt broke off */
-    bool head_only; /* asks for headers, and follows no redirect that names a commit */
-    bool satisfied;     /* set by `take`: the rest of the body is not needed */
+    char *url;                    /* from malloc; a redirect replaces it */
+    uint64_t offset, end;         /* the bytes wanted; 0 and SM_UNKNOWN_SIZE ask for no range */
+    bool is_file;                 /* asked for uncompressed, and resumed where an attempt broke off */
+    bool head_only;               /* asks for headers, and follows no redirect that names a commit */
+    bool satisfied;               /* set by `take`: the rest of the body is not needed */
     char commit[SM_COMMIT_BYTES]; /* the first that an answer named, a redirect included */
 
     /* Gets a successful answer's body; `position` is where the bytes lie in the whole. It may start transfers. */

@@ -213,8 +213,10 @@ static sm_status finish_page(sm_transfer *transfer, const sm_answer *answer, sm_
         return SM_OK;
     sm_status status = sm_json_parse(sm_buf_text(&made->body), made->body.size, "", &entries, error);
     if (status != SM_ERROR_MEMORY && !json_object_is_type(entries, json_type_array))
-        status = sm_fail(error, SM_ERROR_NETWORK, "%s answers with something else than a list of files; check "
-                                                  "HF_ENDPOINT and any proxy", answer->origin);
+        status = sm_fail(error, SM_ERROR_NETWORK,
+                         "%s answers with something else than a list of files; check "
+                         "HF_ENDPOINT and any proxy",
+                         answer->origin);
     if (status == SM_OK)
         status = add_entries(hub->source, entries, "path", error);
     json_object_put(entries);

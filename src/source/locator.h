@@ -5,9 +5,9 @@
 #include "base/buf.h"
 
 typedef struct sm_locator {
-    char *id;       /* "owner/name" or "name"; NULL for an address outside the Hub */
-    char *revision; /* NULL unless the name has one */
-    char *file;     /* a file, a folder or a quantisation's tag; NULL unless the name has one */
+    char *id;                 /* "owner/name" or "name"; NULL for an address outside the Hub */
+    char *revision;           /* NULL unless the name has one */
+    char *file;               /* a file, a folder or a quantisation's tag; NULL unless the name has one */
     char *folder_url, *query; /* outside the Hub: what stands before and after a file's name */
 } sm_locator;
 

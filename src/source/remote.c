@@ -125,8 +125,10 @@ static sm_status take(sm_transfer *transfer, const sm_reply *reply, uint64_t pos
         reader->file_bytes = fetch->file_bytes == SM_UNKNOWN_SIZE ? reader->file_bytes : fetch->file_bytes;
     fetch->unwanted_bytes += sm_min(sm_sub(reader->offset, position), size);
     if (fetch->unwanted_bytes > MAX_UNWANTED_BYTES)
-        return sm_fail(error, SM_ERROR_NETWORK, "%s: the server ignores Range requests; download the model, or set "
-                                                "HF_ENDPOINT to another", fetch->path);
+        return sm_fail(error, SM_ERROR_NETWORK,
+                       "%s: the server ignores Range requests; download the model, or set "
+                       "HF_ENDPOINT to another",
+                       fetch->path);
     SM_TRY(sm_reader_feed(reader, position, bytes, size, error));
     transfer->satisfied = sm_reader_wants(reader) == 0;
     return SM_OK;

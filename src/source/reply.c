@@ -46,8 +46,7 @@ static void take_link(sm_reply *reply, const char *value)
         const char *end = strchr(start, '>');
         const char *relation = end ? after(end, "rel=") : NULL;
         if (relation && strncmp(relation + (*relation == '"'), "next", 4) == 0) {
-            (void)snprintf(reply->next_page, sizeof reply->next_page, "%.*s",
-                           (int)(end - start - 1), start + 1);
+            (void)snprintf(reply->next_page, sizeof reply->next_page, "%.*s", (int)(end - start - 1), start + 1);
             return;
         }
     }

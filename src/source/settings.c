@@ -109,8 +109,9 @@ static sm_status read_token(const char *given, const char *home, char **token, s
         status = sm_fail_memory(error);
     for (; status == SM_OK && *trimmed; trimmed++) {
         if (*trimmed <= ' ' || *trimmed > '~')
-            status = sm_fail(error, SM_ERROR_USAGE, "the Hugging Face token holds a space or an odd character; "
-                                                    "check HF_TOKEN, or run `hf auth login`");
+            status = sm_fail(error, SM_ERROR_USAGE,
+                             "the Hugging Face token holds a space or an odd character; "
+                             "check HF_TOKEN, or run `hf auth login`");
     }
     sm_buf_free(&text);
     return status;

@@ -1,16 +1,16 @@
-"""Run the hf-mem package, whose host is fixed, against HF_ENDPOINT. usage: hf_mem_at.py FLAG..."""
+"""Runs the hf-mem package, whose host is fixed, against HF_ENDPOINT. usage: hf_mem_at.py FLAG..."""
 
 import os
 
 import httpx2
 from hf_mem.cli import main
 
-ENDPOINT = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
+HUB = "https://huggingface.co"
 plain_get = httpx2.AsyncClient.get
 
 
 def get_from_endpoint(client, url, **options):
-    return plain_get(client, url.replace("https://huggingface.co", ENDPOINT), **options)
+    return plain_get(client, url.replace(HUB, os.environ.get("HF_ENDPOINT", HUB).rstrip("/")), **options)
 
 
 if __name__ == "__main__":
