@@ -131,7 +131,9 @@ def test_the_fit_names_the_gpus_and_the_context_that_do(cli):
     assert (fit["fits"], fit["needed"]) == (False, 4) and fit["required"] > 2 * fit["usable"]
     assert inspect(cli, model, "--gpu-memory 4x80")["fit"]["fits"]
     for more, fits in ((0, True), (1, False)):
-        assert inspect(cli, model, "--gpu-memory 2x80 --max-model-len", fit["max_model_len"] + more)["fit"]["fits"] == fits
+        assert (
+            inspect(cli, model, "--gpu-memory 2x80 --max-model-len", fit["max_model_len"] + more)["fit"]["fits"] == fits
+        )
     assert inspect(cli, model, "--gpu-memory 8x141GB")["fit"]["gpu_memory"] == 141 * 10**9
 
 
@@ -186,8 +188,15 @@ def test_a_gguf_listing_and_one_of_its_files(cli, gguf):
     assert [file["file"] for file in listing["files"]] == ["model-F16.gguf", "model-Q8_0.gguf"]
     one = inspect(cli, f"{gguf}:Q8_0")
     assert (list(one["components"]), one["overhead"]["reference_engine"]) == (["Model", "mmproj"], "llama.cpp")
-    assert one["weights"]["bytes"] + one["offloaded"]["bytes"] == listing["files"][1]["weights"]["bytes"]
+    assert one["weights"]["bytes"] == listing["files"][1]["weights"]["bytes"]
     assert one["kv_cache"] == listing["files"][1]["kv_cache"]
+
+
+def test_a_token_table_that_is_no_head_stays_on_the_host(cli, tmp_path):
+    model = gguf_models.build("llama")
+    found = inspect(cli, model.write(tmp_path / "model.gguf"))
+    assert found["offloaded"]["bytes"] == model.tensor_bytes("token_embd.weight")
+    assert found["weights"]["bytes"] + found["offloaded"]["bytes"] == sum(map(model.tensor_bytes, model.tensors))
 
 
 def test_a_broken_file_is_left_out_of_a_listing(cli, tmp_path):
@@ -209,7 +218,9 @@ def test_the_table_and_the_markdown_show_the_same_sizes(cli):
     assert {line.count("|") for line in markdown.splitlines() if line.startswith("|")} == {4}
 
 
-@pytest.mark.parametrize(("words", "no_color", "coloured"), [("", "", False), ("--color", "", True), ("--color", "1", False)])
+@pytest.mark.parametrize(
+    ("words", "no_color", "coloured"), [("", "", False), ("--color", "", True), ("--color", "1", False)]
+)
 def test_colour_needs_the_flag_and_a_terminal(cli, words, no_color, coloured):
     screen, terminal = pty.openpty()
     env = cli.env | {"TERM": "xterm", "NO_COLOR": no_color}
@@ -252,7 +263,11 @@ def offline(cli, monkeypatch):
 def test_python_has_the_json_as_attributes(cli, offline, gguf):
     found = servemem.inspect(QWEN, "--swa-full", max_model_len=4096, gpu_memory="2x24", language_model_only=False)
     assert found.to_dict() == inspect(cli, QWEN, "--swa-full --max-model-len 4096 --gpu-memory 2x24")
-    assert (found.fit.fits, found.weights.dtypes["BF16"].bytes, found.url) == (True, 16381470720, f"https://hf.co/{QWEN}")
+    assert (found.fit.fits, found.weights.dtypes["BF16"].bytes, found.url) == (
+        True,
+        16381470720,
+        f"https://hf.co/{QWEN}",
+    )
     listing = servemem.inspect(gguf)
     assert isinstance(listing, servemem.Listing) and listing.to_dict() == inspect(cli, gguf)
     assert listing.files[1].weights.dtypes["Q8_0"].params

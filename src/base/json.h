@@ -16,6 +16,14 @@ enum { SM_JSON_MAX_DEPTH = 64, SM_JSON_MAX_CONTAINERS = 150000, SM_JSON_MAX_VALU
  * `what` names the text in errors. A JSON null gives NULL. Release the result with json_object_put. */
 sm_status sm_json_parse(const void *bytes, size_t size, const char *what, json_object **value, sm_error *error);
 
+/* The same for documents that are held at once, and so share those limits. Start with {0}. */
+typedef struct sm_json_spent {
+    size_t containers, values;
+} sm_json_spent;
+
+sm_status sm_json_parse_shared(const void *bytes, size_t size, const char *what, sm_json_spent *spent,
+                               json_object **value, sm_error *error);
+
 /* The member of an object; NULL when it is missing or null, or `object` is not an object. */
 json_object *sm_json_get(const json_object *object, const char *key);
 

@@ -4,10 +4,8 @@
 #include "base/json.h"
 #include "base/text.h"
 
-static bool is_too_large(const sm_buf *text)
+static bool is_too_large(const sm_buf *text, sm_json_spent *spent)
 {
-    size_t containers = 0;
-    size_t values = 0;
     char quote = '\0';
     for (size_t at = 0; at < text->size; at++) {
         char byte = text->data[at];
@@ -20,11 +18,11 @@ static bool is_too_large(const sm_buf *text)
             const char *end = text->data[at + 1] == '*' ? strstr(text->data + at + 2, "*/") : NULL;
             at = end ? (size_t)(end - text->data) + 1 : at + strcspn(text->data + at, "\n");
         } else {
-            containers += byte == '{' || byte == '[';
-            values += byte == ',';
+            spent->containers += byte == '{' || byte == '[';
+            spent->values += byte == ',';
         }
     }
-    return containers > SM_JSON_MAX_CONTAINERS || values > SM_JSON_MAX_VALUES;
+    return spent->containers > SM_JSON_MAX_CONTAINERS || spent->values > SM_JSON_MAX_VALUES;
 }
 
 static sm_status fail_at(const sm_buf *text, size_t end, const char *what, const char *problem, sm_error *error)
@@ -36,9 +34,10 @@ static sm_status fail_at(const sm_buf *text, size_t end, const char *what, const
                    problem);
 }
 
-static sm_status parse_text(const sm_buf *text, const char *what, json_object **value, sm_error *error)
+static sm_status parse_text(const sm_buf *text, const char *what, sm_json_spent *spent, json_object **value,
+                            sm_error *error)
 {
-    if (text->size >= INT32_MAX || is_too_large(text))
+    if (text->size >= INT32_MAX || is_too_large(text, spent))
         return sm_fail(error, SM_ERROR_INPUT, "%s is over the limit of %d JSON values or %d objects and arrays", what,
                        SM_JSON_MAX_VALUES, SM_JSON_MAX_CONTAINERS);
     json_tokener *tokener = json_tokener_new_ex(SM_JSON_MAX_DEPTH);
@@ -61,10 +60,17 @@ static sm_status parse_text(const sm_buf *text, const char *what, json_object **
 
 sm_status sm_json_parse(const void *bytes, size_t size, const char *what, json_object **value, sm_error *error)
 {
+    sm_json_spent spent = {0};
+    return sm_json_parse_shared(bytes, size, what, &spent, value, error);
+}
+
+sm_status sm_json_parse_shared(const void *bytes, size_t size, const char *what, sm_json_spent *spent,
+                               json_object **value, sm_error *error)
+{
     *value = NULL;
     sm_buf text = {0};
     sm_text_decode(&text, bytes, size);
-    sm_status status = text.failed ? sm_fail_memory(error) : parse_text(&text, what, value, error);
+    sm_status status = text.failed ? sm_fail_memory(error) : parse_text(&text, what, spent, value, error);
     sm_buf_free(&text);
     return status;
 }

@@ -17,7 +17,7 @@ static void write_string(sm_buf *out, const char *text)
         at += sm_max(sm_utf8_read(text + at, size - at, &character), 1);
         if (character == '"' || character == '\\')
             sm_buf_printf(out, "\\%c", (char)character);
-        else if (character < 0x20 || (character >= 0x7F && character < 0xA0))
+        else if (!sm_is_printable(character))
             sm_buf_printf(out, "\\u%04" PRIx32, character);
         else
             sm_utf8_append(out, character);

@@ -126,7 +126,7 @@ void sm_text_decode(sm_buf *out, const void *bytes, size_t size)
     unify_line_ends(out, from);
 }
 
-static bool is_printable(uint32_t c)
+bool sm_is_printable(uint32_t c)
 {
     bool control = c < 0x20 || (c >= 0x7F && c < 0xA0);
     bool reorders = (c >= 0x2028 && c <= 0x202E) || (c >= 0x2066 && c <= 0x2069);
@@ -140,7 +140,7 @@ void sm_text_make_printable(char *text)
     for (size_t at = 0; at < size;) {
         uint32_t character = 0;
         size_t length = sm_utf8_read(text + at, size - at, &character);
-        if (is_printable(character)) {
+        if (sm_is_printable(character)) {
             memmove(text + kept, text + at, length);
             kept += length;
         } else {

@@ -19,6 +19,9 @@ void sm_text_decode(sm_buf *out, const void *bytes, size_t size);
 size_t sm_utf8_read(const char *text, size_t size, uint32_t *character);
 void sm_utf8_append(sm_buf *out, uint32_t character);
 
+/* False for controls, and for the marks that reorder the text around them. */
+bool sm_is_printable(uint32_t c);
+
 bool sm_starts_with(const char *text, const char *prefix);
 bool sm_ends_with(const char *text, const char *suffix);
 

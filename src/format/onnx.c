@@ -9,7 +9,7 @@
 #define NAME_BYTES 256 /* kept of a name; the rest is passed over */
 #define PACKED_SLOTS ((size_t)2 * SM_ONNX_MAX_PACKED_WEIGHTS)
 
-/* TensorProto.DataType (onnx 1.20, onnx/onnx.proto). */
+/* TensorProto.DataType (onnx 1.24, onnx/onnx.proto). */
 static const struct {
     const char *name;
     unsigned bits;
@@ -19,6 +19,7 @@ static const struct {
     [12] = {"U32", 32},    [13] = {"U64", 64},    [14] = {"C64", 64},    [15] = {"C128", 128},  [16] = {"BF16", 16},
     [17] = {"F8_E4M3", 8}, [18] = {"F8_E4M3", 8}, [19] = {"F8_E5M2", 8}, [20] = {"F8_E5M2", 8}, [21] = {"U4", 4},
     [22] = {"I4", 4},      [23] = {"F4", 4},      [24] = {"F8_E8M0", 8}, [25] = {"U2", 2},      [26] = {"I2", 2},
+    [27] = {"F6_E2M3", 6}, [28] = {"F6_E3M2", 6},
 };
 enum { TYPE_STRING = 8 };
 
@@ -63,7 +64,7 @@ typedef struct packed_weight {
 
 struct sm_onnx_reader {
     sm_onnx_totals *totals;
-    uint64_t offset;
+    uint64_t offset, graph_bytes;
     struct {
         kind kind;
         uint64_t end;
@@ -317,6 +318,9 @@ static sm_status take_varint(sm_onnx_reader *reader, uint64_t value, sm_error *e
 static sm_status take_byte(sm_onnx_reader *reader, unsigned char byte, sm_error *error)
 {
     reader->offset++;
+    if (++reader->graph_bytes > SM_ONNX_MAX_GRAPH_BYTES)
+        return sm_fail(error, SM_ERROR_INPUT, "the ONNX graph is over the limit of %s without its weights",
+                       sm_size_text(SM_ONNX_MAX_GRAPH_BYTES).text);
     if (reader->stack[reader->depth].kind >= NAME) {
         if (reader->name_length + 1 < NAME_BYTES) {
             reader->name[reader->name_length++] = (char)byte;

@@ -13,8 +13,9 @@
 #include "servemem/core.h"
 
 #define SM_ONNX_MAX_DEPTH 64
+#define SM_ONNX_MAX_GRAPH_BYTES (32U << 20) /* of tags, numbers and names; not of what is passed over */
 #define SM_ONNX_MAX_PACKED_WEIGHTS 32768
-#define SM_ONNX_TYPE_COUNT 27
+#define SM_ONNX_TYPE_COUNT 29
 
 /* What a graph holds. Sums saturate. */
 typedef struct sm_onnx_totals {

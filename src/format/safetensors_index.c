@@ -91,8 +91,7 @@ static void read_opening(sm_shard_index *index, sm_cursor *cursor)
 {
     for (const char *mark = "\xEF\xBB\xBF"; *mark && *cursor->at == *mark; mark++)
         cursor->at++;
-    bool is_utf16 = *cursor->at == '\xFF' || *cursor->at == '\xFE';
-    if (sm_scan_expect(cursor, '{', is_utf16 ? "UTF-8, not UTF-16" : "'{'"))
+    if (sm_scan_expect(cursor, '{', "'{'"))
         index->stage = IN_ROOT;
 }
 

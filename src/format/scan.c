@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/arith.h"
 #include "base/error.h"
 
 #define PADDING_BYTES 8        /* strings are read a word at a time */
@@ -282,7 +283,10 @@ static sm_status read_units(sm_scan *scan, bool last, sm_error *error)
                        cursor.wanted);
     scan->offset += (uint64_t)(unit - scan->text);
     scan->size = (size_t)(end - unit);
-    scan->retry_size = 2 * scan->size;
+    if (scan->size > SM_SCAN_MAX_UNIT_BYTES)
+        return sm_fail(error, SM_ERROR_INPUT, "%s has an entry of more than %s at byte %" PRIu64, scan->subject,
+                       sm_size_text(SM_SCAN_MAX_UNIT_BYTES).text, scan->offset);
+    scan->retry_size = sm_min(2 * scan->size, SM_SCAN_MAX_UNIT_BYTES + 1);
     memmove(scan->text, unit, scan->size + PADDING_BYTES);
     return SM_OK;
 }

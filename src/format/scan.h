@@ -14,6 +14,7 @@
 #include "servemem/core.h"
 
 #define SM_SCAN_MAX_DEPTH 64
+#define SM_SCAN_MAX_UNIT_BYTES (32U << 20) /* more than huggingface_hub allows a whole header */
 
 /* When a function returns false, `at` is the offending byte and `wanted` what should be there. */
 typedef struct sm_cursor {

@@ -10,6 +10,7 @@
 
 struct sm_builder {
     json_object *files[SM_CONFIG_FILE_COUNT];
+    sm_json_spent spent;
     sm_tally tally;
 };
 
@@ -56,8 +57,13 @@ sm_status sm_builder_add_config(sm_builder *builder, sm_config_file file, const 
                        sm_size_text(SM_CONFIG_MAX_BYTES).text);
     if (size >= strlen(pointer) && memcmp(bytes, pointer, strlen(pointer)) == 0)
         return sm_fail(error, SM_ERROR_INPUT, "%s is a Git LFS pointer; run `git lfs pull`", name);
+    /* A scheme in config.json hides a quantiser's own file, which repeats it and may have an entry for each expert. */
+    bool is_scheme = file == SM_CONFIG_GPTQ || file == SM_CONFIG_AWQ || file == SM_CONFIG_MODELOPT;
+    if (is_scheme &&
+        json_object_is_type(sm_json_get(builder->files[SM_CONFIG_MODEL], "quantization_config"), json_type_object))
+        return SM_OK;
     json_object *value;
-    SM_TRY(sm_json_parse(bytes, size, name, &value, error));
+    SM_TRY(sm_json_parse_shared(bytes, size, name, &builder->spent, &value, error));
     if (file != SM_CONFIG_SENTENCE_MODULES && !json_object_is_type(value, json_type_object)) {
         json_object_put(value);
         return sm_fail(error, SM_ERROR_INPUT, "%s is not a JSON object; mend it or get a new copy", name);

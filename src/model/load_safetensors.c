@@ -12,6 +12,7 @@
 #include "model/builder.h"
 #include "model/load_shards.h"
 
+#define MAX_CONFIGS_BYTES (32 * SM_MIB)
 enum { MAX_EXPERTS = 65536, MAX_PIECES = 1024, STEM_BYTES = 1024 };
 
 typedef struct by_dtype {
@@ -277,10 +278,16 @@ static sm_status read_configs(checkpoint *model, sm_error *error)
             sm_error_set(&model->problem, SM_ERROR_INPUT, "there is no config.json beside the weights");
         return SM_OK;
     }
+    uint64_t bytes = 0;
     for (sm_config_file config = 0; config < SM_CONFIG_FILE_COUNT; config++) {
         const sm_file *file = find_in_root(model, sm_config_file_name(config));
-        if (file && !(config == SM_CONFIG_MISTRAL && has_config))
-            SM_TRY(sm_whole_file_read(model->source, file->path, SM_CONFIG_MAX_BYTES, &model->configs[config], error));
+        if (!file || (config == SM_CONFIG_MISTRAL && has_config))
+            continue;
+        bytes += file->bytes == SM_UNKNOWN_SIZE ? 0 : sm_min(file->bytes, SM_CONFIG_MAX_BYTES);
+        if (bytes > MAX_CONFIGS_BYTES)
+            return sm_fail(error, SM_ERROR_INPUT, "the configs are over the limit of %s together",
+                           sm_size_text(MAX_CONFIGS_BYTES).text);
+        SM_TRY(sm_whole_file_read(model->source, file->path, SM_CONFIG_MAX_BYTES, &model->configs[config], error));
     }
     return SM_OK;
 }

@@ -128,7 +128,13 @@ static sm_status shard_finish(sm_reader *reader, sm_error *error)
 sm_status sm_shards_read_file(sm_shards *shards, const char *path, sm_error *error)
 {
     size_t path_bytes = strlen(path) + 1;
-    if (++shards->count > SM_SHARD_INDEX_MAX_SHARDS)
+    size_t known = shards->paths.count;
+    size_t index = 0;
+    if (!sm_names_intern(&shards->paths, path, path_bytes - 1, &index))
+        return sm_fail_memory(error);
+    if (index < known)
+        return SM_OK;
+    if (shards->paths.count > SM_SHARD_INDEX_MAX_SHARDS)
         return sm_fail(error, SM_ERROR_INPUT, "more than %d shards", SM_SHARD_INDEX_MAX_SHARDS);
     sm_shard *shard = malloc(sizeof *shard + path_bytes);
     if (!shard)
@@ -144,14 +150,6 @@ sm_status sm_shards_read_file(sm_shards *shards, const char *path, sm_error *err
 
 /* ---- The index ---- */
 
-static bool is_started(const sm_shards *shards, const char *path)
-{
-    const sm_shard *shard = shards->first;
-    while (shard && strcmp(shard->path, path) != 0)
-        shard = shard->next;
-    return shard != NULL;
-}
-
 /* The scanner has refused names that climb out; one through a linked folder would lead out as well. */
 static sm_status on_shard_name(void *context, const char *name, sm_error *error)
 {
@@ -165,7 +163,7 @@ static sm_status on_shard_name(void *context, const char *name, sm_error *error)
     sm_status status = SM_OK;
     if (file && file->behind_link && strchr(name, '/'))
         status = sm_fail(error, SM_ERROR_INPUT, "%s lies outside the model, behind a link to a folder", name);
-    else if (!is_started(shards, path))
+    else
         status = sm_shards_read_file(shards, path, error);
     free(path);
     return status;
@@ -183,6 +181,9 @@ static uint64_t index_wants(sm_reader *reader)
 
 static sm_status index_take(sm_reader *reader, const char *bytes, size_t size, sm_error *error)
 {
+    size_t mark_bytes = 0;
+    if (reader->offset == 0 && sm_text_encoding(bytes, size, &mark_bytes) != SM_UTF8)
+        return sm_fail(error, SM_ERROR_INPUT, "the index is in UTF-16, which no engine reads; save it as UTF-8");
     return sm_shard_index_feed(shards_of_index(reader)->index.scanner, bytes, size, error);
 }
 
@@ -277,5 +278,6 @@ void sm_shards_free(sm_shards *shards)
         free(shard);
     }
     sm_shard_index_free(shards->index.scanner);
+    sm_names_clear(&shards->paths);
     free(shards->stem);
 }

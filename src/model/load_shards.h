@@ -2,6 +2,7 @@
 #ifndef SM_MODEL_LOAD_SHARDS_H
 #define SM_MODEL_LOAD_SHARDS_H
 
+#include "format/names.h"
 #include "format/safetensors.h"
 #include "source/source.h"
 
@@ -14,7 +15,7 @@ typedef struct sm_shards {
     void *context;
 
     sm_shard *first;
-    size_t count;
+    sm_names paths; /* of those queued */
     char *stem;
     uint64_t probe_bytes;
     struct {
@@ -29,7 +30,7 @@ bool sm_shards_exist(const sm_source *source, const char *stem);
 
 /* Queues the readers of STEM.safetensors, or else of the shards that its index names or that are numbered. */
 sm_status sm_shards_read(sm_shards *shards, const char *stem, sm_error *error);
-/* Queues one file, whatever it is called. */
+/* Queues one file, whatever it is called, unless it is queued already. */
 sm_status sm_shards_read_file(sm_shards *shards, const char *path, sm_error *error);
 void sm_shards_free(sm_shards *shards);
 
