@@ -107,7 +107,7 @@ static void print_fit(const sm_doc *fit, const cli_planning *options)
     size_t hidden = sm_doc_count(setups) - print_setups(setups, options->all);
     if (hidden)
         printf("  and %zu more with --all\n", hidden);
-    cli_print_notes("Assumptions", sm_doc_at(fit, "assumptions"));
+    cli_print_assumptions(fit, NULL);
 }
 
 static int run(int argc, char **argv)

@@ -205,6 +205,29 @@ static void print_advice(const sm_doc *plan)
     }
 }
 
+/* The settings that move the figures most, whether they were given or are the engine's defaults. */
+static void print_assumptions(const sm_doc *plan)
+{
+    static const char *const keys[] = {"gpu_memory_utilization", "mem_fraction_static", "kv_cache_dtype",
+                                       "max_num_batched_tokens", "chunked_prefill_size", "ubatch_size",
+                                       "max_num_seqs",           "flash_attn",           "n_gpu_layers"};
+    char text[512] = "Settings:";
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
+        const sm_doc *value = sm_doc_at(sm_doc_at(plan, "settings"), keys[i]);
+        sm_doc_type type = sm_doc_type_of(value);
+        size_t used = strlen(text);
+        if (type == SM_DOC_STRING)
+            snprintf(text + used, sizeof text - used, " %s=%s", keys[i], sm_doc_string(value, ""));
+        else if (type == SM_DOC_BOOL)
+            snprintf(text + used, sizeof text - used, " %s=%s", keys[i], sm_doc_bool(value, "") ? "on" : "off");
+        else if (type == SM_DOC_REAL)
+            snprintf(text + used, sizeof text - used, " %s=%.3g", keys[i], sm_doc_real(value, ""));
+        else if (type == SM_DOC_INTEGER)
+            snprintf(text + used, sizeof text - used, " %s=%" PRId64, keys[i], sm_doc_i64(value, ""));
+    }
+    cli_print_assumptions(plan, text);
+}
+
 void cli_print_plan(const sm_doc *plan, const cli_planning *options)
 {
     (void)options;
@@ -213,5 +236,5 @@ void cli_print_plan(const sm_doc *plan, const cli_planning *options)
     print_unlike_devices(sm_doc_at(plan, "devices"));
     print_totals(plan);
     print_advice(plan);
-    cli_print_notes("Assumptions", sm_doc_at(plan, "assumptions"));
+    print_assumptions(plan);
 }

@@ -11,7 +11,7 @@ static int read_words(int argc, char **argv, cli_planning *options)
     while (words.at < argc && !words.failed) {
         if (cli_switch(&words, "--json")) {
             options->json = true;
-        } else if (cli_switch(&words, "--all")) {
+        } else if (options->lists && cli_switch(&words, "--all")) {
             options->all = true;
         } else if (!cli_option(&words, "--save", &options->save) &&
                    !cli_option(&words, "--calibrate", &options->calibrate)) {
@@ -39,7 +39,7 @@ int cli_planning_run(int argc, char **argv, sm_status (*make)(sm_request *, sm_d
                      void (*print)(const sm_doc *, const cli_planning *))
 {
     sm_error error;
-    cli_planning options = {0};
+    cli_planning options = {.lists = make == sm_fit};
     sm_doc *doc = NULL;
     if (sm_request_create(&options.request, &error) != SM_OK)
         return cli_fail(&error);
@@ -68,12 +68,19 @@ void cli_print_subject(const sm_doc *doc)
     cli_print_text(stdout, sm_doc_string(doc, "engine.version"));
 }
 
-void cli_print_notes(const char *heading, const sm_doc *notes)
+static void print_point(const char *text)
 {
-    if (sm_doc_count(notes))
-        printf("\n%s%s%s\n", cli_ansi(stdout, CLI_BOLD), heading, cli_ansi(stdout, CLI_PLAIN));
-    for (size_t i = 0; i < sm_doc_count(notes); i++) {
-        fputs("  - ", stdout);
-        cli_print_wrapped(stdout, 4, sm_doc_string(sm_doc_item(notes, i), "message"));
-    }
+    fputs("  - ", stdout);
+    cli_print_wrapped(stdout, 4, text);
+}
+
+void cli_print_assumptions(const sm_doc *doc, const char *first)
+{
+    const sm_doc *notes = sm_doc_at(doc, "assumptions");
+    if (first || sm_doc_count(notes))
+        printf("\n%sAssumptions%s\n", cli_ansi(stdout, CLI_BOLD), cli_ansi(stdout, CLI_PLAIN));
+    if (first)
+        print_point(first);
+    for (size_t i = 0; i < sm_doc_count(notes); i++)
+        print_point(sm_doc_string(sm_doc_item(notes, i), "message"));
 }

@@ -8,6 +8,7 @@
 /* The options that the command handles itself; the rest go to the library. */
 typedef struct cli_planning {
     sm_request *request;
+    bool lists; /* takes --all */
     bool json, all;
     const char *save, *calibrate;
 } cli_planning;
@@ -35,7 +36,7 @@ void cli_print_plan(const sm_doc *plan, const cli_planning *options);
 /* "Qwen/Qwen3-8B, vLLM 0.33.0", with no line end. */
 void cli_print_subject(const sm_doc *doc);
 
-/* A heading and the messages under it; nothing for an empty list. */
-void cli_print_notes(const char *heading, const sm_doc *notes);
+/* A heading, and under it `first`, unless that is NULL, and the document's assumptions. */
+void cli_print_assumptions(const sm_doc *doc, const char *first);
 
 #endif

@@ -1,4 +1,4 @@
-"""The measured start-ups of data/runs, and their plans. Shared by refit.py and plot_accuracy.py."""
+"""The measured start-ups of data/runs, and their plans."""
 
 import argparse
 import csv
@@ -44,6 +44,9 @@ class Run:
     def size(self, key: str) -> int:
         """0 where the run did not report it."""
         return int(self.cells.get(key) or 0)
+
+
+Pairs = list[tuple[Run, Plan]]
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -6,6 +6,8 @@ of data/constants whose origin is "fitted" are moved. Without --write nothing is
 """
 
 import argparse
+import json
+import math
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -14,9 +16,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from measured import GIB, ROOT, TABLES, Plan, Run, add_options, load_runs, plan, quantile
+from measured import GIB, ROOT, TABLES, Pairs, Plan, Run, add_options, load_runs, plan, quantile
 
 Vector = NDArray[np.float64]
+Summary = dict[str, dict[str, dict[str, float]]]  # by table, then kind of fit, then figure
 
 # What is fitted, with its weight. Ready memory is taken less weights and pool, whose errors it would repeat.
 TARGETS = {"kv_pool_bytes": 1.0, "graphs_bytes": 0.5, "ready_bytes": 0.5}
@@ -85,45 +88,58 @@ def solve(base: Vector, slopes: Vector) -> Vector:
         active[solution.argmin()] = False
 
 
-def report(title: str, pairs: list[tuple[Run, Plan]]) -> None:
+def figures(pairs: Pairs) -> dict[str, float]:
     def errors(key: str) -> list[float]:
         return [abs(made["memory"][key] - run.size(key)) / GIB for run, made in pairs if run.size(key)]
 
     weights = [abs(made["memory"]["weights_bytes"] / run.size("weights_bytes") - 1) * 100 for run, made in pairs]
     ranges = [(run.size("kv_pool_bytes"), made["kv"]) for run, made in pairs if run.size("kv_pool_bytes")]
-    inside = sum(kv["pool_low_bytes"] <= pool <= kv["pool_high_bytes"] for pool, kv in ranges)
-    width = quantile([(kv["pool_high_bytes"] - kv["pool_low_bytes"]) / GIB for _, kv in ranges], 0.5)
-    pool, ready = errors("kv_pool_bytes"), errors("ready_bytes")
-    print(
-        f"  {title:26} {len(pairs):3} runs; pool median {quantile(pool, 0.5):.3f}, p90 {quantile(pool, 0.9):.3f}, "
-        f"worst {max(pool):.2f} GiB; weights {quantile(weights, 0.5):.2f} %; "
-        + (f"ready {quantile(ready, 0.5):.3f} GiB; " if ready else "")
-        + f"{inside} of {len(ranges)} in range, {width:.2f} GiB wide"
-    )
+    outside = [not kv["pool_low_bytes"] <= pool <= kv["pool_high_bytes"] for pool, kv in ranges]
+    widths = [(kv["pool_high_bytes"] - kv["pool_low_bytes"]) / GIB for _, kv in ranges]
+    found = {
+        "runs": len(pairs),
+        "kv_pool_gib.median": quantile(errors("kv_pool_bytes"), 0.5),
+        "kv_pool_gib.p90": quantile(errors("kv_pool_bytes"), 0.9),
+        "kv_pool_gib.max": max(errors("kv_pool_bytes")),
+        "weights_pct.median": quantile(weights, 0.5),
+        "ready_gib.median": quantile(errors("ready_bytes"), 0.5),
+        "outside_range.mean": sum(outside) / len(outside),
+        "range_width_gib.median": quantile(widths, 0.5),
+    }
+    return {key: round(value, 3) for key, value in found.items() if not math.isnan(value)}
 
 
-def refit(fit: Fit, write: bool, verbose: bool) -> None:
+def refit(fit: Fit) -> tuple[Vector, dict[str, Pairs]]:
+    """The best constants, and each run's plan with them and with those found without its family."""
     base, slopes, scale = fit.linearise(fit.start)
     values = solve(base, slopes) * scale
-    fitted = list(zip(fit.runs, fit.plans(values, fit.runs)))
-    held_out: list[tuple[Run, Plan]] = []
+    held_out: Pairs = []
     for family in sorted({run.family for run in fit.runs}):
         kept = np.array([run.family != family for run in fit.runs])
         left = [run for run in fit.runs if run.family == family]
         held_out += zip(left, fit.plans(solve(base[kept], slopes[kept]) * scale, left))
+    return values, {"fitted": list(zip(fit.runs, fit.plans(values, fit.runs))), "family left out": held_out}
 
+
+def summarise(planned: dict[str, Pairs]) -> Summary:
+    summary: Summary = {}
+    for table in TABLES:
+        for title, pairs in planned.items():
+            if chosen := [pair for pair in pairs if pair[0].table == table]:
+                summary.setdefault(table, {})[title] = figures(chosen)
+    return summary
+
+
+def show(fit: Fit, values: Vector, planned: dict[str, Pairs], verbose: bool) -> None:
     print(f"{fit.engine}: {len(values)} constants, {len({run.family for run in fit.runs})} families")
     for row, old, new in zip(fit.free, fit.start, values):
         print(f"  {row[0]:32} {row[1]:8} {old:12.4g} -> {new:.3g}")
-    for table in TABLES:
-        for title, pairs in (("fitted", fitted), ("family left out", held_out)):
-            if chosen := [pair for pair in pairs if pair[0].table == table]:
-                report(f"{table}, {title}", chosen)
-    for run, made in fitted if verbose else []:
+    for table, fits in summarise(planned).items():
+        for title, found in fits.items():
+            print(f"  {table}, {title}:", ", ".join(f"{key} {value:g}" for key, value in found.items()))
+    for run, made in planned["fitted"] if verbose else []:
         cells = "  ".join(f"{key[:-6]} {residual(run, made, key):+.2f}" for key in ("weights_bytes", *TARGETS))
         print(f"  {run.cells['id']:60} {cells}")
-    if write:
-        fit.path.write_text(fit.text(values))
 
 
 def main() -> None:
@@ -131,14 +147,30 @@ def main() -> None:
     parser.add_argument("engines", nargs="*", metavar="ENGINE", default=["vllm", "sglang"])
     parser.add_argument("--write", action="store_true", help="save the constants; rebuild to use them")
     parser.add_argument("--verbose", action="store_true", help="print each run's errors in GiB")
+    parser.add_argument("--json", action="store_true", help="print the figures alone, as JSON")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the errors of the families that were left out")
     add_options(parser)
     options = parser.parse_args()
+    summaries: dict[str, Summary] = {}
+    held_out: Pairs = []
     for engine in options.engines:
         with tempfile.TemporaryDirectory() as scratch:
-            runs = load_runs(options, Path(scratch), engine)
-            if not runs:
+            fit = Fit(options.program, engine, Path(scratch), load_runs(options, Path(scratch), engine))
+            if not fit.runs:
                 sys.exit(f"no run of {engine} could be planned with {options.program}")
-            refit(Fit(options.program, engine, Path(scratch), runs), options.write, options.verbose)
+            values, planned = refit(fit)
+        summaries[engine] = summarise(planned)
+        held_out += planned["family left out"]
+        if not options.json:
+            show(fit, values, planned, options.verbose)
+        if options.write:
+            fit.path.write_text(fit.text(values))
+    if options.json:
+        print(json.dumps(summaries))
+    if options.plot:
+        from accuracy_plot import draw
+
+        draw(held_out, options.plot)
 
 
 if __name__ == "__main__":

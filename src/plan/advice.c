@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/arith.h"
+#include "base/text.h"
 #include "plan/command.h"
 
 typedef struct adviser {
@@ -74,6 +75,20 @@ static sm_status advise_on_cache(adviser *a)
     return SM_OK;
 }
 
+/* More GPUs can bring a fault of their own, or keep one that has nothing to do with size. Its remedy, where that costs
+ * the user nothing, is better advice than yet more GPUs. */
+static sm_status try_with_remedy(adviser *a, const sm_setup *setup, bool *holds)
+{
+    SM_TRY(sm_trial_try(a->bench, setup, NULL, &a->trial, holds, a->error));
+    for (size_t i = 0; !*holds && i < a->trial.outcome.suggestion_count; i++) {
+        sm_suggestion remedy = a->trial.outcome.suggestions[i];
+        if (a->trial.outcome.device_count > a->planned->outcome.device_count &&
+            sm_word_in(remedy.code, "lower_utilization lower_fraction expert_parallel"))
+            return sm_trial_try(a->bench, setup, remedy.flags, &a->trial, holds, a->error);
+    }
+    return SM_OK;
+}
+
 /* The fewest GPUs that hold the context as it is, or with `shortened` any context. */
 static sm_status advise_on_gpus(adviser *a, bool shortened)
 {
@@ -86,7 +101,7 @@ static sm_status advise_on_gpus(adviser *a, bool shortened)
             if (shortened)
                 SM_TRY(shorten(a, &setup));
             else
-                SM_TRY(sm_trial_try(a->bench, &setup, NULL, &a->trial, &holds, a->error));
+                SM_TRY(try_with_remedy(a, &setup, &holds));
             if (!holds && !setup.context_tokens)
                 continue;
             char message[160];

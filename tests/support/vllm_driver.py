@@ -191,6 +191,17 @@ class Child:
         pool = self._scheduler().kv_cache_manager.block_pool
         return pool.num_gpu_blocks - 1 - pool.get_num_free_blocks()
 
+    def pool(self):
+        """The cache as the engine formed it, with the concurrency that it prints."""
+        from vllm.v1.core.kv_cache_utils import get_max_concurrency_for_kv_cache_config as concurrency
+
+        cache = self._scheduler().kv_cache_config
+        return {
+            "blocks": cache.num_blocks,
+            "groups": len(cache.kv_cache_groups),
+            "concurrency": concurrency(self.llm.llm_engine.vllm_config, cache),
+        }
+
     def reset(self, **options):
         return self.llm.reset_prefix_cache(**options)
 
