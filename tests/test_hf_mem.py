@@ -8,6 +8,7 @@ import sys
 
 import httpx2
 import pytest
+
 import servemem
 from support import checkpoints, gguf_models, hf_mem_at
 from support.differential import compare, ours, theirs

@@ -11,6 +11,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from support import checkpoints, gguf_models
 from support.local_hub import Fault, LocalHub
 
@@ -396,12 +397,21 @@ def test_the_hugging_face_cache_is_read_through_its_links(cli, hub, folder):
 # ---- The terminal ----
 
 
-def test_progress_shows_on_a_terminal_alone(cli, hub, tmp_path):
+def shown_on_a_terminal(cli, **variables):
     screen, terminal = pty.openpty()
-    subprocess.run([cli.path, "inspect", MODEL], env=cli.env, stdout=subprocess.DEVNULL, stderr=terminal, check=True)
-    shown = os.read(screen, 65536)
+    subprocess.run([cli.path, "inspect", MODEL], env=cli.env | variables, stdout=subprocess.DEVNULL, stderr=terminal)
+    os.write(terminal, b".")
+    shown = b""
+    while not shown.endswith(b"."):
+        shown += os.read(screen, 65536)
     os.close(screen), os.close(terminal)
+    return shown[:-1]
+
+
+def test_progress_shows_on_a_terminal_alone(cli, hub, tmp_path):
+    shown = shown_on_a_terminal(cli)
     assert b"reading headers" in shown and shown.endswith(b"\r\033[K")
+    assert shown_on_a_terminal(cli, HF_HUB_DISABLE_PROGRESS_BARS="1") == b""
     assert cli.run("inspect", MODEL, env={"XDG_CACHE_HOME": tmp_path}).stderr == ""
 
 

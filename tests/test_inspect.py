@@ -6,6 +6,7 @@ import pty
 import subprocess
 
 import pytest
+
 import servemem
 from support import checkpoints, gguf_models
 

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+
 from support.oversized import CASES, write_case
 
 

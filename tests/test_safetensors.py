@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
+
 from support import checkpoints
 
 DTYPE_BITS = {

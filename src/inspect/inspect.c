@@ -31,7 +31,7 @@ static sm_status load(const sm_inspect_options *options, sm_progress_fn progress
 /* ---- Warnings ---- */
 
 /* hf-mem 0.5's JSON has no warnings, so in it a script would take a size from the config for one from the files. */
-static sm_status check_weights(sm_findings *findings, const sm_model *model, sm_error *error)
+static sm_status check_weights(const sm_findings *findings, const sm_model *model, sm_error *error)
 {
     if (model->format != SM_FORMAT_CONFIG)
         return SM_OK;
@@ -40,8 +40,6 @@ static sm_status check_weights(sm_findings *findings, const sm_model *model, sm_
                        "%.200s has no safetensors or GGUF weights; `servemem inspect MODEL -o json` sizes it from its "
                        "config",
                        findings->contents->id);
-    sm_notes_add(&findings->warnings, "weights_from_config",
-                 "No safetensors files were read, so the weights are those that the config implies.");
     return SM_OK;
 }
 

@@ -125,15 +125,15 @@ static sm_status read_revision(const errand *task, visit *to, sm_error *error)
 static sm_status visit_revision(errand *task, const char *revision, char moved_to[SM_COMMIT_BYTES], sm_error *error)
 {
     const sm_model_options *options = task->options;
-    visit to = {
-        .source = {.remote = &to.remote, .progress = options->progress, .progress_context = options->progress_context}};
-    if (options->progress)
-        options->progress(options->progress_context, 0, 1);
+    sm_progress_fn progress = task->settings.hides_progress ? NULL : options->progress;
+    visit to = {.source = {.remote = &to.remote, .progress = progress, .progress_context = options->progress_context}};
+    if (progress)
+        progress(options->progress_context, 0, 1);
     sm_status status = sm_remote_open(&to.remote, &task->settings, &task->locator, revision, error);
     if (status == SM_OK)
         status = read_revision(task, &to, error);
-    if (options->progress)
-        options->progress(options->progress_context, to.source.reads_queued + 1, to.source.reads_queued + 1);
+    if (progress)
+        progress(options->progress_context, to.source.reads_queued + 1, to.source.reads_queued + 1);
     if (status != SM_OK || to.remote.moved)
         sm_contents_free(task->contents);
     snprintf(moved_to, SM_COMMIT_BYTES, "%s", to.remote.moved ? to.remote.commit : "");

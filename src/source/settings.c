@@ -161,6 +161,7 @@ sm_status sm_hub_settings_read(const char *token, sm_hub_settings *settings, sm_
 {
     const char *endpoint = variable("HF_ENDPOINT", NULL);
     *settings = (sm_hub_settings){.offline = is_true(variable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"))};
+    settings->hides_progress = is_true(getenv("HF_HUB_DISABLE_PROGRESS_BARS"));
     read_limits(settings);
     if (!(settings->endpoint = strdup(endpoint ? endpoint : SM_DEFAULT_ENDPOINT)))
         return sm_fail_memory(error);

@@ -11,7 +11,7 @@ typedef struct sm_hub_settings {
     char *token;      /* NULL when there is none */
     char *hub_cache;  /* huggingface_hub's downloads */
     char *user_cache; /* XDG_CACHE_HOME; NULL when there is no home */
-    bool offline;
+    bool offline, hides_progress;
     uint64_t timeout_ms; /* of silence */
     uint64_t workers;    /* requests at once; 0 leaves it to the protocol */
 } sm_hub_settings;
