@@ -38,7 +38,7 @@ struct sm_transfer {
 };
 
 /* `settings` must outlive the client. */
-sm_status sm_http_new(const sm_hub_settings *settings, sm_http **http, sm_error *error);
+sm_status sm_http_new(const sm_hub_settings *settings, sm_http **out, sm_error *error);
 /* Drops what is under way, without callbacks. */
 void sm_http_free(sm_http *http);
 

@@ -94,18 +94,18 @@ static sm_status parse_hub_path(const char *path, sm_locator *locator, sm_error 
     return parse_suffixes(path + length, locator, error);
 }
 
-static const char *after_scheme(const char *name)
+static size_t scheme_length(const char *name)
 {
     if (sm_starts_with(name, "https://"))
-        return name + strlen("https://");
-    return sm_starts_with(name, "http://") ? name + strlen("http://") : NULL;
+        return strlen("https://");
+    return sm_starts_with(name, "http://") ? strlen("http://") : 0;
 }
 
 /* What follows the host in an address of the Hub, or NULL. */
 static const char *hub_path(const char *name, const char *endpoint)
 {
     static const char *const HOSTS[] = {"huggingface.co/", "www.huggingface.co/", "hf.co/", "hf://"};
-    const char *bare = after_scheme(name) ? after_scheme(name) : name;
+    const char *bare = name + scheme_length(name);
     for (size_t i = 0; i < SM_COUNT(HOSTS); i++) {
         if (sm_starts_with(bare, HOSTS[i]))
             return bare + strlen(HOSTS[i]);
@@ -116,7 +116,7 @@ static const char *hub_path(const char *name, const char *endpoint)
 static sm_status parse_other_url(const char *url, sm_locator *locator, sm_error *error)
 {
     size_t end = strcspn(url, "?#");
-    size_t host_end = (size_t)(after_scheme(url) - url) + strcspn(after_scheme(url), "/?#");
+    size_t host_end = scheme_length(url) + strcspn(url + scheme_length(url), "/?#");
     size_t slash = end;
     while (slash > host_end && url[slash] != '/')
         slash--;
@@ -141,7 +141,7 @@ sm_status sm_locator_parse(const char *name, const char *endpoint, sm_locator *l
             return sm_fail(error, SM_ERROR_USAGE, "%s is not the address of a model; use .../OWNER/NAME", name);
         return SM_OK;
     }
-    if (after_scheme(name))
+    if (scheme_length(name) > 0)
         return parse_other_url(name, locator, error);
     size_t length = strcspn(name, "@:");
     SM_TRY(keep(name, length, false, &locator->id, error));
