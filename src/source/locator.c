@@ -101,16 +101,16 @@ static size_t scheme_length(const char *name)
     return sm_starts_with(name, "http://") ? strlen("http://") : 0;
 }
 
-/* What follows the host in an address of the Hub, or NULL. */
-static const char *hub_path(const char *name, const char *endpoint)
+/* Where the path starts in an address of the Hub; 0 in any other name. */
+static size_t hub_path_start(const char *name, const char *endpoint)
 {
     static const char *const HOSTS[] = {"huggingface.co/", "www.huggingface.co/", "hf.co/", "hf://"};
-    const char *bare = name + scheme_length(name);
+    size_t start = scheme_length(name);
     for (size_t i = 0; i < SM_COUNT(HOSTS); i++) {
-        if (sm_starts_with(bare, HOSTS[i]))
-            return bare + strlen(HOSTS[i]);
+        if (sm_starts_with(name + start, HOSTS[i]))
+            return start + strlen(HOSTS[i]);
     }
-    return sm_starts_with(name, endpoint) && name[strlen(endpoint)] == '/' ? name + strlen(endpoint) + 1 : NULL;
+    return sm_starts_with(name, endpoint) && name[strlen(endpoint)] == '/' ? strlen(endpoint) + 1 : 0;
 }
 
 static sm_status parse_other_url(const char *url, sm_locator *locator, sm_error *error)
@@ -134,8 +134,8 @@ static bool names_a_file(const char *id)
 sm_status sm_locator_parse(const char *name, const char *endpoint, sm_locator *locator, sm_error *error)
 {
     *locator = (sm_locator){0};
-    const char *path = hub_path(name, endpoint);
-    if (path) {
+    const char *path = name + hub_path_start(name, endpoint);
+    if (path != name) {
         SM_TRY(parse_hub_path(path, locator, error));
         if (!is_repository_id(locator->id) || sm_starts_with(path, "datasets/") || sm_starts_with(path, "spaces/"))
             return sm_fail(error, SM_ERROR_USAGE, "%s is not the address of a model; use .../OWNER/NAME", name);

@@ -9,6 +9,7 @@
 
 #include <cmocka.h>
 
+#include "servemem/inspect.h"
 #include "servemem/plan.h"
 #include "support/failing_alloc.h"
 
@@ -75,6 +76,19 @@ static void a_search(void **state)
     fail_each(sm_fit, "Qwen/Qwen3-32B --gpu l40s --max-model-len 8k --concurrency 4", 101);
 }
 
+static sm_status inspect(sm_request *unused, sm_doc **inspection, sm_error *error)
+{
+    (void)unused;
+    static const char *const words[] = {"openai/gpt-oss-20b", "--gpu-memory=2x80", "--experimental"};
+    return sm_inspect(sizeof words / sizeof *words, words, NULL, NULL, inspection, error);
+}
+
+static void an_inspection(void **state)
+{
+    (void)state;
+    fail_each(inspect, "", 3);
+}
+
 static void write_file(const char *path, const char *text, bool with_length)
 {
     FILE *file = fopen(path, "wb");
@@ -115,6 +129,7 @@ int main(void)
         cmocka_unit_test(a_plan_from_the_catalog),
         cmocka_unit_test(a_pasted_line_with_advice),
         cmocka_unit_test(a_search),
+        cmocka_unit_test(an_inspection),
         cmocka_unit_test(a_plan_from_a_folder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
