@@ -109,6 +109,19 @@ def test_run_and_arun_give_the_same_result(hub, name, options):
             assert {field: plain(getattr(found, field)) for field in vars(expected)} == plain(vars(expected))
 
 
+def test_the_differences_that_the_docs_name_for_other_inputs(cli, hub, tmp_path):
+    config = checkpoints.LLAMA | {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+    hub.publish("org/fp8", checkpoints.write_decoder(tmp_path / "fp8", config, matrix=checkpoints.fp8_matrix))
+    expected, found = theirs("org/fp8", experimental=True), ours(cli, "org/fp8", experimental=True)
+    assert (found["memory"], found["kv_cache"]) == (expected.memory, 2 * expected.kv_cache)
+
+    (tmp_path / "iq").mkdir()
+    model = gguf_models.build("llama", quant="IQ2_XXS")
+    hub.publish("org/iq", model.write(tmp_path / "iq/model.gguf").parent)
+    exact = sum(map(model.tensor_bytes, model.tensors))
+    assert 0.998 * exact < theirs("org/iq").memory["model.gguf"] < exact == ours(cli, "org/iq")["memory"]["model.gguf"]
+
+
 def test_the_shared_checkpoints(cli, hub, shared_models):
     folders = sorted({path.parent for path in shared_models.glob("*/*/*.safetensors")})
     assert len(folders) >= 30
