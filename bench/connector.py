@@ -1,8 +1,9 @@
 """Times requests that share a prefix on four real vLLM servers: with no cache, with vLLM's in-memory prefix cache,
 with vLLM's example disk connector, and with servemem's.
 
-    scripts/with-vllm.sh python bench/connector.py --output build/connector-benchmark.json
+    .venv/bin/python bench/connector.py
 
+It uses the vLLM of this interpreter if there is one, and else that of scripts/setup-vllm.sh.
 Each prefix is asked for twice, with different endings. Two servers run at a time: servemem's, and each other in turn.
 The two answer each request one after the other, so that a change in the machine's speed falls on both alike. Before
 each request the connectors' files are written out and dropped from the page cache. Exits with 1 if a target is missed.
@@ -21,14 +22,17 @@ import sys
 import tempfile
 import time
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT / "tests"))
 
-from support.vllm_driver import transfer_config
-from support.vllm_server import Server
+from support import lmcache_server  # noqa: E402
+from support.vllm_driver import transfer_config  # noqa: E402
+from support.vllm_server import Server  # noqa: E402
 
 LEAST_SHARE_OF_SAVING = 0.90
 MOST_MISS_COST = 0.03
@@ -42,7 +46,7 @@ Pair = dict[str, Any]
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--output", type=Path, default=Path("connector-benchmark.json"))
+    parser.add_argument("--output", type=Path, default=ROOT / "build/connector-benchmark.json")
     parser.add_argument("--model", default=os.environ.get("SERVEMEM_TEST_MODEL"), help="a folder or a Hub id")
     parser.add_argument("--layers", type=int, default=4, help="so many layers of it, with dummy weights; 0: as it is")
     parser.add_argument("--dtype", default="float32", help="AVX2 has no fast bfloat16")
@@ -51,6 +55,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--prefixes", type=int, default=8)
     parser.add_argument("--prefix-tokens", type=int, default=1500)
     parser.add_argument("--prompt-tokens", type=int, default=2815)
+    parser.add_argument(
+        "--lmcache", action="store_true", help="a fifth arm: LMCache's disk tier, installed beside vLLM"
+    )
     parser.add_argument("--logs", type=Path, help="a folder in which to keep the servers' logs")
     parser.add_argument("flags", nargs="*", help="after --, more flags for every server")
     options = parser.parse_args()
@@ -120,12 +127,19 @@ def run(options: argparse.Namespace, folder: Path) -> dict[str, dict[str, Any]]:
     # The worker shares the scheduler's process, as on one GPU. On its own it would spin while the other server works.
     env = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", **os.environ}
 
+    logs = options.logs or folder
+
     def start(arm: str) -> Any:
-        return Server(options.model, flags[arm], env, (options.logs or folder) / f"{arm}.log")
+        return Server(options.model, flags[arm], env, logs / f"{arm}.log")
 
     arms: dict[str, dict[str, Any]] = {}
-    with start("servemem") as ours:
-        for arm in ("none", "memory", "example"):
+    with contextlib.ExitStack() as stack:
+        if options.lmcache:
+            peer = lmcache_server.lmcache_server(folder / "caches/lmcache", options.block_size, logs / "peer.log")
+            flags["lmcache"] = [*flags["none"], *stack.enter_context(peer)]
+            env |= lmcache_server.ENV
+        ours = stack.enter_context(start("servemem"))
+        for arm in (arm for arm in flags if arm != "servemem"):
             with start(arm) as other:
                 pairs = duel(options, {arm: other.wait(), "servemem": ours.wait()}, folder / "caches", arm)
             for name in pairs:
@@ -183,12 +197,13 @@ def document(options: argparse.Namespace, arms: dict[str, dict[str, Any]]) -> di
     from transformers import AutoConfig
 
     name = Path(options.model) / ".id"
+    packages = ["vllm", "torch", "transformers"] + ["lmcache"] * options.lmcache
     return {
         "format": 1,
         "kind": "vllm-servemem-kv-connector",
         "generatedAt": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
         "hardware": hardware(),
-        "software": {package: version(package) for package in ("vllm", "torch", "transformers")},
+        "software": {package: version(package) for package in packages},
         "model": name.read_text().strip() if name.exists() else options.model,
         "connector": {
             "class": "ServememConnector",
@@ -233,6 +248,8 @@ def report(arms: dict[str, Any], prefixes: int) -> bool:
 
 
 def main() -> int:
+    if find_spec("vllm") is None and "SERVEMEM_TEST_MODEL" not in os.environ:
+        os.execv(ROOT / "scripts/with-vllm.sh", ["with-vllm.sh", "python", *sys.argv])
     options = parse_arguments()
     for needed in filter(None, (options.output.parent, options.logs)):
         needed.mkdir(parents=True, exist_ok=True)

@@ -1,9 +1,9 @@
 """Writes the bf16 KV pages of a real model to a file, as input for the store's compression benchmark.
 
-    scripts/with-vllm.sh python bench/kv_pages.py build/kv-pages-bf16.bin
+    scripts/with-vllm.sh python bench/kv_pages.py build/kv-pages.npy
 
 vLLM reads real prose, Python's own reference texts, and the file gets its pages exactly as the connector hands them to
-the store: block after block, each with all its layers.
+the store: an array with a row for each block, which has all its layers.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ import os
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
+
+import numpy as np
 
 from servemem.connector.geometry import layer_runs
 
@@ -45,7 +47,7 @@ def main() -> None:
     prompts = [{"prompt_token_ids": text[:length]} for text in texts if len(text) >= length][: options.prompts]
     llm.generate(prompts, SamplingParams(max_tokens=1), use_tqdm=False)
     blocks = full_blocks(llm)
-    options.file.write_bytes(b"".join(blocks))
+    np.save(options.file, np.stack([np.frombuffer(block, np.uint8) for block in blocks]))
     print(f"{options.file}: {len(blocks)} blocks of {len(blocks[0]):,} bytes")
 
 

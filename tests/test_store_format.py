@@ -1,4 +1,4 @@
-"""Format 1: the folder kept in tests/fixtures opens, and a reader written from docs/store-format.md agrees with ours."""
+"""Format 1: the folder in tests/fixtures opens, and a reader written from docs/store-format.md agrees with ours."""
 
 import shutil
 import struct

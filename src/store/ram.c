@@ -100,6 +100,7 @@ static void free_if_unused(sm_ram *ram, node *item)
 
 static uint64_t charge_of(const sm_block *block)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): every node in the heap has a block */
     return block->header.data_bytes + SM_RAM_OVERHEAD_BYTES;
 }
 
@@ -162,7 +163,7 @@ bool sm_ram_insert(sm_ram *ram, sm_block *block)
     if (!cut_off && charge_of(block) <= ram->limit_bytes && !add(ram, block))
         return false;
     for (; ram->used_bytes > ram->limit_bytes; ram->evictions++)
-        drop(ram, ram->heap[0]);
+        drop(ram, ram->heap[0]); /* NOLINT(clang-analyzer-unix.Malloc): it takes the node out of the heap */
     if (sm_ram_find(ram, &header->key, 0))
         return true;
     sm_refused_add(&ram->refused, sm_key_id(&header->key));

@@ -113,7 +113,7 @@ void sm_queue_note(sm_store *store, const sm_key *key, uint64_t used);
 /* Waits until all that was added so far is finished. */
 void sm_queue_drain(sm_store *store);
 
-void *sm_queue_write_disk(void *store);
-void *sm_queue_write_remote(void *store);
+void *sm_queue_write_disk(void *argument); /* the store */
+void *sm_queue_write_remote(void *argument);
 
 #endif

@@ -8,8 +8,8 @@ from pydoc_data.topics import topics
 from types import SimpleNamespace as Record
 
 import pytest
-from support.valkey import Valkey
 
+from support.valkey import Valkey
 from support.vllm_driver import cached, transfer_config
 from support.vllm_server import Server
 
