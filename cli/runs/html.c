@@ -24,7 +24,7 @@ static const char style[] =
     "font-variant-numeric:tabular-nums}\n"
     "th,td{text-align:right;padding:4px 10px;border-bottom:1px solid var(--line);white-space:nowrap}\n"
     "th{color:var(--dim);font-weight:500}th:first-child,td:first-child,.text{text-align:left}\n"
-    "td.text{white-space:normal;overflow-wrap:anywhere}.even{table-layout:fixed;min-width:820px}\n"
+    "td.text{min-width:260px;white-space:normal;overflow-wrap:anywhere}.even{table-layout:fixed;min-width:820px}\n"
     ".plots{display:grid;grid-template-columns:repeat(auto-fill,minmax(255px,1fr));gap:4px 20px}\n"
     "svg{width:100%;height:auto;display:block}svg text{fill:var(--dim);font-size:12px}\n"
     ".grid{stroke:var(--line)}.guide{stroke:var(--dim);stroke-dasharray:4 4}\n"

@@ -3,7 +3,7 @@
 vLLM saves the compiled model and reads it back at the next start. It then calls
 `finalize_loading` on the result, a method that only its own piecewise wrapper has. The CPU backend
 compiles with plain Inductor, so the call raises, and vLLM traces the model all over again
-(vLLM 0.19 to 0.35, `_try_load_aot_compiled_fn` in compilation/decorators.py).
+(vLLM 0.19 to 0.33, `_try_load_aot_compiled_fn` in compilation/decorators.py).
 
 A plain Inductor function has nothing left to load, so the plugin gives it a method that does
 nothing. vLLM's own checks of the configuration and of the traced sources still decide whether the

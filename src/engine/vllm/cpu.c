@@ -103,14 +103,18 @@ static sm_status read_pool_size(sm_vllm *vllm, bool *is_given, sm_error *error)
 }
 
 /* Each worker sizes its pool by its own NUMA node. */
+static uint64_t node_bytes(const sm_vllm *vllm)
+{
+    return sm_div(vllm->input->hardware.host_bytes, rank_count(vllm));
+}
+
 static uint64_t automatic_pool_bytes(const sm_vllm *vllm, const worker *costs)
 {
-    uint64_t node_bytes = vllm->input->hardware.host_bytes / rank_count(vllm);
     if (!sm_vllm_since(vllm, 20))
-        return node_bytes / 2;
+        return node_bytes(vllm) / 2;
     uint64_t resident_bytes =
         sm_add_signed(sm_add(costs->weights_bytes, costs->runtime_bytes), vllm->input->corrections.reserve_bytes);
-    return sm_sub(sm_scale(node_bytes, vllm->options.gpu_memory_utilization), resident_bytes);
+    return sm_sub(sm_scale(node_bytes(vllm), vllm->options.gpu_memory_utilization), resident_bytes);
 }
 
 static void doubt_automatic_pool(const sm_vllm *vllm, const worker *costs)
@@ -122,10 +126,9 @@ static void doubt_automatic_pool(const sm_vllm *vllm, const worker *costs)
         outcome->kv.pool_high_bytes = sm_add(outcome->memory.kv_pool_bytes, doubt_bytes);
     }
     sm_notes_add(&outcome->warnings, "automatic_pool",
-                 "With no size given the pool takes %s of a NUMA node, here taken to be %s, and the start fails if "
-                 "that much is not free; set --kv-cache-memory-bytes or VLLM_CPU_KVCACHE_SPACE.",
-                 sm_vllm_since(vllm, 20) ? "most" : "half",
-                 sm_size_text(vllm->input->hardware.host_bytes / rank_count(vllm)).text);
+                 "With no size given the pool takes %s of a NUMA node's memory (taken to be %s), and the start fails "
+                 "if other programs hold it; set --kv-cache-memory-bytes or VLLM_CPU_KVCACHE_SPACE.",
+                 sm_vllm_since(vllm, 20) ? "most" : "half", sm_size_text(node_bytes(vllm)).text);
 }
 
 /* The size that holds one request of the full context, in the setting that decides. */
