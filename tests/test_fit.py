@@ -1,4 +1,5 @@
 import pytest
+from support.gguf_models import build
 
 MODEL = "Qwen/Qwen3-32B"
 
@@ -50,3 +51,14 @@ def test_a_workload_that_nothing_holds(cli):
     done = cli.run("fit", MODEL, "--max-model-len", "1m")
     assert done.returncode == 1 and "No set-up holds that" in done.stdout and "allows 40,960" in done.stderr
     assert "--concurrency" in cli.error("fit", MODEL, "--concurrency", "0")
+
+
+def test_a_gguf_folder_is_searched_from_its_largest_quantisation_down(cli, tmp_path):
+    shape = {"layers": 64, "width": 5120, "mlp": 25600, "heads": 64, "kv_heads": 8, "head": 128, "context": 32768}
+    for quant in ("Q8_0", "Q4_0"):
+        build("qwen3", quant=quant, **shape).write(tmp_path / f"model-{quant}.gguf")
+    setups = cli.json("fit", tmp_path, "--gpu", "4090", "--max-model-len", "8K", "--concurrency", 2)["setups"]
+    assert [(setup["quantization"], setup["gpu"]["count"]) for setup in setups] == [("Q4_0", 1), ("Q8_0", 2)]
+    for setup in setups:
+        plan = cli.plan("--gpu", f"{setup['gpu']['count']}x4090", "--", *setup["command"])
+        assert plan["fits"] and plan["kv"]["usable_tokens"] >= 2 * 8192 and not plan["warnings"]

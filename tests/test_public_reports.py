@@ -131,7 +131,8 @@ def test_the_tokens_of_a_reported_pool(plan, report, address, words, model, flag
 )
 def test_the_length_that_a_refusal_suggests(plan, model, gpu, pool_gib, longest):
     """vLLM issues 38516 and 29233."""
-    found = plan(model, f"--engine-version 0.18.0 --kv-cache-memory-bytes {int(pool_gib * GIB)}", gpu)
+    flags = f"--engine-version 0.18.0 --kv-cache-memory-bytes {int(pool_gib * GIB)}"
+    found = plan(model, flags, gpu, env={"VLLM_CPU_KVCACHE_SPACE": "4"})
     assert longest in found["refusal"]["message"]
 
 
