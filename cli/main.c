@@ -58,7 +58,9 @@ static int dispatch(int argc, char **argv)
 int main(int argc, char **argv)
 {
     int code = dispatch(argc, argv);
-    if (fflush(stdout) || ferror(stdout))
+    if (fflush(stdout))
         return cli_failf("cannot write the output: %s", strerror(errno));
+    if (ferror(stdout)) /* an earlier write failed, and its errno is gone */
+        return cli_failf("cannot write the output; the disk may be full");
     return code;
 }

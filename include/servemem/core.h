@@ -41,6 +41,9 @@ SM_API const char *sm_version(void);
 /* Frees a string that the library returned. */
 SM_API void sm_free(void *text);
 
+/* Called while a model is read over the network. The total may grow; in the last call the two are equal. */
+typedef void (*sm_progress_fn)(void *context, uint64_t files_done, uint64_t files_total);
+
 /* Reads "4096", "512MiB", "79.25GiB", "80GB" or "2G" (a lone K, M, G or T is binary). */
 SM_API sm_status sm_size_parse(const char *text, uint64_t *bytes, sm_error *error);
 

@@ -9,9 +9,6 @@ typedef struct sm_model sm_model;
 /* How to reach a model. NULL stands for the defaults, which come from the environment as in huggingface_hub. */
 typedef struct sm_model_options sm_model_options;
 
-/* Called while a model is read over the network. The total may grow; in the last call the two are equal. */
-typedef void (*sm_progress_fn)(void *context, uint64_t files_done, uint64_t files_total);
-
 SM_API sm_status sm_model_options_create(sm_model_options **options, sm_error *error);
 /* Sets an option, or with NULL clears it:
  *   "revision"   a branch, tag or commit on the Hub

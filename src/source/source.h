@@ -2,7 +2,7 @@
 #ifndef SM_SOURCE_SOURCE_H
 #define SM_SOURCE_SOURCE_H
 
-#include "servemem/model.h"
+#include "servemem/core.h"
 #include "source/reply.h"
 
 #define SM_SOURCE_MAX_FILES 200000
