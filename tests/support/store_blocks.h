@@ -42,10 +42,10 @@ static inline test_key key_of(uint32_t number)
 static inline void write_content(uint32_t number, uint8_t block[BLOCK_BYTES])
 {
     uint64_t state = number;
-    for (size_t i = 0; i < BLOCK_BYTES; i += 2) {
-        uint32_t bits = next_random(&state);
-        block[i] = (uint8_t)bits;
-        block[i + 1] = bits >> 8 & 7;
+    for (size_t i = 0; i < BLOCK_BYTES; i += sizeof state) {
+        next_random(&state);
+        uint64_t bits = (state ^ state >> 32) & 0x07ff07ff07ff07ff;
+        memcpy(block + i, &bits, sizeof bits);
     }
 }
 
@@ -67,8 +67,10 @@ static inline void make_chain(test_chain *chain, uint32_t number, bool filled)
         if (i)
             chain->parents[i] = chain->keys[i - 1];
         chain->pages[i] = CHAIN_BLOCKS - 1 - i;
+        if (!filled)
+            continue;
         write_content(chain->first + i, block);
-        for (size_t layer = 0; filled && layer < LAYERS; layer++)
+        for (size_t layer = 0; layer < LAYERS; layer++)
             memcpy(chain->layers[layer][chain->pages[i]], block + layer * PAGE_BYTES, PAGE_BYTES);
     }
     for (size_t layer = 0; layer < LAYERS; layer++)

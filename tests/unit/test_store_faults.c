@@ -240,6 +240,8 @@ static void the_disk_fills_at_each_write(void **state)
 int main(void)
 {
     route_sqlite_through_faults();
+    if (getenv("SERVEMEM_TEST_REMOTE"))
+        cmocka_set_test_filter("each_allocation_fails"); /* the other faults are the disk's */
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_allocation_fails),
         cmocka_unit_test(allocations_of_sqlite_fail),
