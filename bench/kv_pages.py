@@ -1,6 +1,6 @@
 """Writes the bf16 KV pages of a real model to a file, as input for the store's compression benchmark.
 
-    scripts/with-vllm.sh python bench/kv_pages.py build/kv-pages.npy
+    scripts/with-vllm.sh python bench/kv_pages.py
 
 vLLM reads real prose, Python's own reference texts, and the file gets its pages exactly as the connector hands them to
 the store: an array with a row for each block, which has all its layers.
@@ -25,7 +25,7 @@ PROMPT_BLOCKS = 4
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("file", type=Path)
+    parser.add_argument("file", type=Path, nargs="?", default=Path(__file__).parents[1] / "build/kv-pages.npy")
     parser.add_argument("--model", default=os.environ.get("SERVEMEM_TEST_MODEL"))
     parser.add_argument("--prompts", type=int, default=5, help=f"of {PROMPT_BLOCKS * BLOCK_TOKENS} tokens each")
     options = parser.parse_args()
