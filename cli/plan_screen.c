@@ -208,7 +208,7 @@ static void print_advice(const sm_doc *plan)
 /* The settings that move the figures most, whether they were given or are the engine's defaults. */
 static void print_assumptions(const sm_doc *plan)
 {
-    static const char *const keys[] = {"gpu_memory_utilization", "mem_fraction_static", "kv_cache_dtype",
+    static const char *const keys[] = {"gpu_memory_utilization", "mem_fraction_static",  "kv_cache_dtype",
                                        "max_num_batched_tokens", "chunked_prefill_size", "ubatch_size",
                                        "max_num_seqs",           "flash_attn",           "n_gpu_layers"};
     char text[512] = "Settings:";

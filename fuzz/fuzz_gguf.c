@@ -36,8 +36,10 @@ static void plan(const sm_model *model, size_t gpu_count, uint64_t build, const 
     for (size_t at = 0; at < words.count;)
         if (sm_args_read(&args, &words, &at, NULL) != SM_OK)
             abort();
-    sm_engine_input input = {
-        .model = model, .args = &args, .hardware = {gpus, gpu_count}, .release = SM_RELEASE(build, 0, 0)};
+    sm_engine_input input = {.model = model,
+                             .args = &args,
+                             .hardware = {.gpus = gpus, .count = gpu_count},
+                             .release = SM_RELEASE(build, 0, 0)};
     sm_outcome outcome;
     sm_outcome_begin(&outcome);
     sm_engine_llamacpp.plan(&input, &outcome, NULL);

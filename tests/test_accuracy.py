@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+
 from support.planning import codes
 
 A100_H200 = {"kv_pool_gib.median": 0.25, "kv_pool_gib.p90": 1.0, "weights_pct.median": 0.3, "ready_gib.median": 0.5}
@@ -56,7 +57,11 @@ def test_the_reference_score(cli, shared, shared_models, table, only, limits):
 def test_leaving_a_family_out_costs_at_most_half_again(cli, root, shared_models):
     line = [sys.executable, root / "tools/refit.py", "--json", "--program", cli.path, "--models", shared_models]
     results = json.loads(subprocess.run(line, env=cli.env, check=True, stdout=subprocess.PIPE).stdout)
-    for engine, table, limits in [("vllm", "a100-h200", A100_H200), ("sglang", "a100-h200", A100_H200), ("vllm", "h100", H100)]:
+    for engine, table, limits in [
+        ("vllm", "a100-h200", A100_H200),
+        ("sglang", "a100-h200", A100_H200),
+        ("vllm", "h100", H100),
+    ]:
         figures = results[engine][table]["family left out"]
         assert not {key: figures[key] for key, limit in (limits | RANGES).items() if figures[key] > 1.5 * limit}
 

@@ -47,5 +47,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_readme_s_plan_is_what_the_command_prints(cli):
-    line, shown = re.search(r"^\$ servemem (plan .*?)\n(.*?)^```", (ROOT / "README.md").read_text(), re.S | re.M).groups()
+    line, shown = re.search(
+        r"^\$ servemem (plan .*?)\n(.*?)^```", (ROOT / "README.md").read_text(), re.S | re.M
+    ).groups()
     assert cli.run(*line.split()).stdout == shown

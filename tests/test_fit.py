@@ -1,4 +1,5 @@
 import pytest
+
 from support.gguf_models import build
 
 MODEL = "Qwen/Qwen3-32B"

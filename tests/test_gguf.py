@@ -6,6 +6,7 @@ import struct
 import gguf
 import numpy as np
 import pytest
+
 from support.gguf_models import Gguf, build, projector
 
 

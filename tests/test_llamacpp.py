@@ -1,9 +1,10 @@
-"""llama.cpp's rules, against recorded runs and publicly reported faults. tests/engines holds them against the engine."""
+"""llama.cpp's rules, against recorded runs and reported faults. tests/engines holds them against the engine."""
 
 import csv
 import shlex
 
 import pytest
+
 from support.gguf_models import Gguf, build, projector
 
 MIB, GIB = 1 << 20, 1 << 30

@@ -10,6 +10,7 @@ import wave
 import zlib
 
 import pytest
+
 from support.stand_in_gpus import H100, StandInGpus
 from support.stand_in_server import free_port, install
 

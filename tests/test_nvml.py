@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+
 from support.stand_in_gpus import StandInGpus
 
 

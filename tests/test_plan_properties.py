@@ -3,6 +3,7 @@
 import random
 
 import pytest
+
 from support.gguf_models import write_servable
 
 ENGINES = {

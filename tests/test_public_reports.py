@@ -8,6 +8,7 @@ vLLM's `LLM` class, where the report used that. tests/test_llamacpp.py has the f
 import csv
 
 import pytest
+
 from support.planning import GIB, KIB, MIB, planner
 
 QWEN, LLAMA = "Qwen/Qwen3-8B", "meta-llama/Llama-3.1-8B-Instruct"

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+
 import servemem
 
 pytestmark = pytest.mark.plain_build

@@ -1,6 +1,7 @@
 """SGLang's rules, each against a figure worked out by hand from its source."""
 
 import pytest
+
 from support.planning import GIB, KIB, codes, planner
 
 QWEN = "Qwen/Qwen3-8B"

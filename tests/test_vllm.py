@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from support.planning import GIB, KIB, MIB, codes, planner
 from support.published_configs import CONFIGS, LLAMA_8B
 
@@ -152,13 +153,17 @@ def test_mtp_layers_load_only_when_they_draft(plan):
 def test_lora_slots_are_allocated_whether_or_not_they_are_used(plan):
     layer = 2 * (4096 + 4096) + 2 * (4096 + 1024) + 3 * (4096 + 14336)
     expected = 4 * 64 * 2 * (32 * layer + 2 * (128256 + 4096))
-    assert weights(plan(LLAMA_8B, "--enable-lora --max-loras 4 --max-lora-rank 64")) - weights(plan(LLAMA_8B)) == expected
+    assert (
+        weights(plan(LLAMA_8B, "--enable-lora --max-loras 4 --max-lora-rank 64")) - weights(plan(LLAMA_8B)) == expected
+    )
 
 
 def test_an_encoder_keeps_no_cache(plan):
     reranker = {"model_type": "xlm-roberta", "architectures": ["XLMRobertaForSequenceClassification"]}
     reranker |= {"hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16, "intermediate_size": 4096}
-    found = plan({**reranker, "vocab_size": 250002, "max_position_embeddings": 8194, "torch_dtype": "float16"}, gpu="l4")
+    found = plan(
+        {**reranker, "vocab_size": 250002, "max_position_embeddings": 8194, "torch_dtype": "float16"}, gpu="l4"
+    )
     assert found["fits"] and found["memory"]["kv_pool_bytes"] == 0 and found["settings"]["runner"] == "pooling"
     assert weights(found) == pytest.approx(2 * 567_755_777, rel=0.01) and found["memory"]["ready_bytes"] < 3 * GIB
 

@@ -16,7 +16,8 @@ SM_API sm_status sm_runs_read(size_t count, const char *const *paths, sm_doc **r
 SM_API sm_status sm_runs_report(const sm_doc *runs, sm_doc **report, sm_error *error);
 
 /* Plans each run and gives the errors. A run that cannot be planned is listed, and is no error. `options` is NULL, or
- * names and values in turn up to a NULL name: "models", a folder to look in first, and "gpu", for runs that name none. */
+ * names and values in turn up to a NULL name: "models", a folder to look in first, and "gpu", for runs that name none.
+ */
 SM_API sm_status sm_runs_validate(const sm_doc *runs, const char *const *options, sm_doc **validation, sm_error *error);
 
 /* Corrects the request's plans by what the runs in a file that resemble it showed, and says so in their

@@ -7,6 +7,7 @@ import os
 import random
 
 import pytest
+
 from support import gguf_models, llamacpp
 from support.llamacpp import MIB
 

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from support.vllm_driver import EngineError
 
 MIB = 1 << 20

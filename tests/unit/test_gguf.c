@@ -104,7 +104,8 @@ static sm_status open_and_plan(const sm_buf *file, const sm_args *args)
     sm_model *model;
     SM_TRY(open_bytes(file->data, file->size, &model));
     sm_gpu gpus[2] = {{.total_bytes = 1030 * SM_MIB}, {.total_bytes = 1030 * SM_MIB}};
-    sm_engine_input input = {.model = model, .args = args, .hardware = {gpus, 2}, .release = SM_RELEASE(9222, 0, 0)};
+    sm_engine_input input = {
+        .model = model, .args = args, .hardware = {.gpus = gpus, .count = 2}, .release = SM_RELEASE(9222, 0, 0)};
     sm_outcome outcome;
     sm_outcome_begin(&outcome);
     sm_status status = sm_engine_llamacpp.plan(&input, &outcome, NULL);

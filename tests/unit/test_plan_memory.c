@@ -38,8 +38,10 @@ static void fail_each(maker make, const char *line, long stride)
     enum { ALL_OF_THE_FIRST = 600 };
     sm_error error;
     char *expected;
-    if (ask(make, line, &expected, &error) != SM_OK)
+    if (ask(make, line, &expected, &error) != SM_OK) {
         fail_msg("%s: %s", line, error.message);
+        return;
+    }
     long nth = 1;
     for (bool reached = true; reached; nth += nth < ALL_OF_THE_FIRST ? 1 : stride) {
         char *text;

@@ -142,7 +142,8 @@ static lc_id unfused_delta(lc_build *build, delta_inputs in, lc_id *state)
     for (uint64_t chunk = 0; chunk < sm_min(chunks, 2); chunk++) {
         lc_id fresh = lc_step(graph, slice, LC_FROM(values, lc_step(graph, slice, LC_FROM(carried, *state))));
         lc_id earlier = lc_step(graph, slice, LC_FROM(*state, decayed_queries));
-        output = lc_write(graph, output, lc_map(graph, earlier, lc_step(graph, slice, LC_FROM(fresh, scores))), LC_NONE);
+        output =
+            lc_write(graph, output, lc_map(graph, earlier, lc_step(graph, slice, LC_FROM(fresh, scores))), LC_NONE);
         lc_id added = lc_step(graph, lc_elements(graph, *state), LC_FROM(decayed_keys, fresh));
         *state = lc_map(graph, lc_map(graph, *state, decay), added);
     }

@@ -22,7 +22,7 @@ typedef struct readings {
 /* Ranks count through tensor, then pipeline, then data parallelism. */
 static size_t stage_of(const sm_sglang *sglang, size_t rank)
 {
-    return rank / sglang->options.tensor_parallel % sglang->options.pipeline_parallel;
+    return rank / sglang->options.tensor_parallel % sm_max(1, sglang->options.pipeline_parallel);
 }
 
 static const sm_gpu *gpu_of(const sm_sglang *sglang, size_t rank)

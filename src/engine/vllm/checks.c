@@ -159,7 +159,8 @@ static void check_speculation(const sm_vllm *vllm)
                      "Speculation by MTP needs prediction layers, and the model has none.");
     uint64_t layers = options->drafter == SM_VLLM_DRAFT_MTP ? vllm->model->draft_layers : 0;
     if (layers && options->draft_tokens > layers && options->draft_tokens % layers)
-        sm_notes_add(refusals, "draft_tokens", "num_speculative_tokens must be a multiple of the model's %s MTP layers.",
+        sm_notes_add(refusals, "draft_tokens",
+                     "num_speculative_tokens must be a multiple of the model's %s MTP layers.",
                      sm_count_text(layers).text);
     if (options->drafter == SM_VLLM_DRAFT_MODEL && options->draft->vocab_size != vllm->model->vocab_size)
         sm_notes_add(refusals, "draft_vocabulary", "The draft model's vocabulary, %s, differs from the model's, %s.",

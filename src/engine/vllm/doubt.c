@@ -63,7 +63,8 @@ static void doubt_model(doubt *sum, const sm_vllm_weights *weights, const sm_vll
 uint64_t sm_vllm_doubt_bytes(const sm_vllm *vllm, const sm_vllm_weights *weights,
                              const sm_vllm_activations *activations, const sm_vllm_graphs *graphs)
 {
-    uint64_t estimated = sm_add(sm_add(activations->profile_bytes, activations->workspace_bytes), graphs->estimate_bytes);
+    uint64_t estimated =
+        sm_add(sm_add(activations->profile_bytes, activations->workspace_bytes), graphs->estimate_bytes);
     doubt sum = {vllm, sm_from_real(sm_vllm_constant(vllm, "range_bytes"))};
     sum.bytes = sm_add(sum.bytes, sm_scale(estimated, sm_vllm_constant(vllm, "range_share")));
     sum.bytes = sm_add(sum.bytes, weights->bytes / (vllm->model->format == SM_FORMAT_CONFIG ? 200 : 400));

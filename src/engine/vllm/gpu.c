@@ -90,7 +90,7 @@ static stage_costs costs_of(const sm_vllm *vllm, size_t stage)
 
 static size_t stage_of(const sm_vllm *vllm, size_t rank)
 {
-    return rank / vllm->options.tensor_parallel % vllm->options.pipeline_parallel;
+    return rank / vllm->options.tensor_parallel % sm_max(1, vllm->options.pipeline_parallel);
 }
 
 static const sm_gpu *gpu_of(const sm_vllm *vllm, size_t rank)
@@ -145,7 +145,8 @@ static uint64_t stranded_bytes(const sm_vllm *vllm)
 static sm_breakdown breakdown_of(const sm_vllm *vllm, const stage_costs *costs, size_t rank, uint64_t pool_bytes)
 {
     uint64_t kept = sm_add(costs->activations.buffer_bytes, costs->activations.workspace_bytes);
-    uint64_t runtime = sm_add(sm_add(costs->runtime_bytes, stranded_bytes(vllm)), context_bytes(vllm, gpu_of(vllm, rank)));
+    uint64_t runtime =
+        sm_add(sm_add(costs->runtime_bytes, stranded_bytes(vllm)), context_bytes(vllm, gpu_of(vllm, rank)));
     return (sm_breakdown){
         .weights_bytes = costs->weights.bytes,
         .kv_pool_bytes = pool_bytes,
@@ -272,10 +273,10 @@ static void check_warm_up(const sm_vllm *vllm, const stage_costs *costs)
     double total = (double)gpu_of(vllm, outcome->fullest)->total_bytes;
     suggest_utilization(vllm, "lower_utilization", "Leave more room for the warm-up",
                         options->gpu_memory_utilization - (wanted - spare) / total);
-    if (options->kv_cache_memory_bytes && (double)outcome->memory.kv_pool_bytes > wanted - spare)
+    uint64_t smaller_bytes = sm_from_real((double)outcome->memory.kv_pool_bytes - wanted + spare) / SM_MIB * SM_MIB;
+    if (options->kv_cache_memory_bytes && smaller_bytes)
         sm_outcome_suggest(outcome, "smaller_pool", "Ask for a smaller pool", "--kv-cache-memory-bytes %llu",
-                           (unsigned long long)(sm_from_real((double)outcome->memory.kv_pool_bytes - wanted + spare) /
-                                                SM_MIB * SM_MIB));
+                           (unsigned long long)smaller_bytes);
 }
 
 static void suggest_savings(const sm_vllm *vllm, const stage_costs *costs)

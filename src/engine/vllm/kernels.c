@@ -64,7 +64,8 @@ static const sm_gpu *oldest_gpu(const sm_vllm *vllm)
 {
     const sm_vllm_options *options = &vllm->options;
     const sm_gpu *oldest = vllm->gpu;
-    for (size_t rank = 1; rank < options->tensor_parallel * options->pipeline_parallel * options->data_parallel; rank++) {
+    for (size_t rank = 1; rank < options->tensor_parallel * options->pipeline_parallel * options->data_parallel;
+         rank++) {
         const sm_gpu *gpu = sm_hardware_gpu(&vllm->input->hardware, rank);
         if (gpu->capability < oldest->capability)
             oldest = gpu;

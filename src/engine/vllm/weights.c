@@ -36,8 +36,8 @@ static bool loads(const loader *load, const sm_weights *row)
     const sm_vllm *vllm = load->vllm;
     const sm_quantization *quantization = &load->model->quantization;
     /* Marlin drops what a symmetric, unordered checkpoint stores to no purpose. */
-    bool idle_zeros = quantization->method == SM_QUANT_GPTQ && !quantization->has_zero_points &&
-                      row->role != SM_ROLE_EXPERT;
+    bool idle_zeros =
+        quantization->method == SM_QUANT_GPTQ && !quantization->has_zero_points && row->role != SM_ROLE_EXPERT;
     if ((row->part == SM_PART_INDEX && !quantization->activation_order) || (row->part == SM_PART_ZERO && idle_zeros))
         return false;
     switch (row->component) {
