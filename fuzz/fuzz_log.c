@@ -23,11 +23,19 @@ static char *explain(const uint8_t *bytes, size_t size, size_t piece)
     return json;
 }
 
+static bool has_escape_character(const char *json)
+{
+    for (json = strchr(json, '\\'); json; json = strchr(json + 2, '\\'))
+        if (strncmp(json + 1, "u001b", 5) == 0)
+            return true;
+    return false;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
     char *whole = explain(bytes, size, size);
     char *pieces = explain(bytes, size, 1 + size % 61);
-    if (strcmp(whole, pieces) != 0 || strstr(whole, "\\u001b"))
+    if (strcmp(whole, pieces) != 0 || has_escape_character(whole))
         abort();
     sm_free(whole);
     sm_free(pieces);

@@ -158,3 +158,10 @@ void sm_gpu_from_memory(uint64_t total_bytes, sm_gpu *gpu)
     }
     sm_gpu_resize(gpu, total_bytes);
 }
+
+/* CUDA programming guide, table of compute capabilities. */
+uint64_t sm_gpu_resident_threads(const sm_gpu *gpu)
+{
+    bool large = gpu->capability <= 70 || gpu->capability == 80 || (gpu->capability >= 90 && gpu->capability < 110);
+    return sm_mul(gpu->multiprocessors, large ? 2048 : gpu->capability == 75 ? 1024 : 1536);
+}

@@ -19,6 +19,9 @@ typedef struct sm_gpu {
     bool consumer;            /* not a data-centre card */
 } sm_gpu;
 
+/* The threads that a GPU can hold at once. A CUDA context reserves a stack for each. */
+uint64_t sm_gpu_resident_threads(const sm_gpu *gpu);
+
 typedef struct sm_hardware {
     const sm_gpu *gpus;
     size_t count;        /* 0 for the CPU */

@@ -25,6 +25,16 @@ void sm_outcome_suggest(sm_outcome *outcome, const char *code, const char *messa
     va_end(arguments);
 }
 
+uint64_t sm_outcome_unmeasured(sm_outcome *outcome, bool applies, uint64_t bytes, const char *code, const char *what)
+{
+    if (!applies)
+        return 0;
+    sm_notes_add(&outcome->assumptions, code,
+                 "No measured start-up stands behind %s, so the range is %s wider each way.", what,
+                 sm_size_text(bytes).text);
+    return bytes;
+}
+
 void sm_outcome_begin(sm_outcome *outcome)
 {
     *outcome = (sm_outcome){.settings = sm_json_begin()};

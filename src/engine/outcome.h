@@ -60,6 +60,9 @@ uint64_t sm_breakdown_total(const sm_breakdown *breakdown);
 void sm_outcome_suggest(sm_outcome *outcome, const char *code, const char *message, const char *flags_format, ...)
     SM_PRINTF(4, 5);
 
+/* Where it `applies`, names a path that no run stands behind and returns `bytes`, by which that widens the range. */
+uint64_t sm_outcome_unmeasured(sm_outcome *outcome, bool applies, uint64_t bytes, const char *code, const char *what);
+
 void sm_outcome_begin(sm_outcome *outcome);
 void sm_outcome_free(sm_outcome *outcome);
 

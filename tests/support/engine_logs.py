@@ -23,7 +23,8 @@ def vllm(*, version="0.33.0", args="", upto="ready", ranks=("EngineCore pid=7",)
             *lines(
                 ranks,
                 38,
-                "Free memory on device (78.5/79.25 GiB) on startup. Desired GPU memory utilization is (0.92, 72.91 GiB). "
+                "Free memory on device (78.5/79.25 GiB) on startup. Desired GPU memory "
+                "utilization is (0.92, 72.91 GiB). "
                 "Actual usage is 15.5 GiB for consumed memory (weights + non-torch), 2.0 GiB for peak activation, and "
                 "0.5 GiB for CUDAGraph memory.",
             ),
@@ -51,11 +52,13 @@ def sglang(*, args="'tp_size': 2", upto=None):
                 (20, "Load weight end. elapsed=10.00 s, type=M, avail mem=70.50 GB, mem usage=8.00 GB."),
                 (
                     21,
-                    "Mamba Cache is allocated. max_mamba_cache_size: 9, conv_state size: 0.25GB, ssm_state size: 3.00GB ",
+                    "Mamba Cache is allocated. max_mamba_cache_size: 9, conv_state size: "
+                    "0.25GB, ssm_state size: 3.00GB ",
                 ),
                 (
                     22,
-                    "Full KV Cache is allocated. dtype: torch.bfloat16, #tokens: 1000, K size: 10.00 GB, V size: 10.00 GB",
+                    "Full KV Cache is allocated. dtype: torch.bfloat16, #tokens: 1000, K size: "
+                    "10.00 GB, V size: 10.00 GB",
                 ),
                 (
                     22,
@@ -65,7 +68,8 @@ def sglang(*, args="'tp_size': 2", upto=None):
                 (25, "Capture target prefill CUDA graph end. elapsed=3.00 s, mem usage=1.00 GB, avail mem=9.00 GB."),
                 (
                     28,
-                    "Capture target decode CUDA graph end. bs=[1, 2], elapsed=3.00 s, mem usage=0.50 GB, avail mem=8.50 GB.",
+                    "Capture target decode CUDA graph end. bs=[1, 2], elapsed=3.00 s, mem "
+                    "usage=0.50 GB, avail mem=8.50 GB.",
                 ),
             ]
             for rank in (0, 1)
@@ -102,7 +106,8 @@ def llamacpp(*, upto=None):
         "llama_context:  CUDA_Host  output buffer size =     1.00 MiB",
         "llama_kv_cache:      CUDA0 KV buffer size =  1024.00 MiB",
         "llama_kv_cache:      CUDA1 KV buffer size =  1000.00 MiB",
-        "llama_kv_cache: size = 2024.00 MiB ( 16384 cells,  32 layers,  2/2 seqs), K (q8_0): 1.00 MiB, V (f16): 1.00 MiB",
+        "llama_kv_cache: size = 2024.00 MiB ( 16384 cells,  32 layers,  2/2 seqs), K (q8_0): "
+        "1.00 MiB, V (f16): 1.00 MiB",
         "llama_memory_recurrent:      CUDA1 RS buffer size =    50.00 MiB",
         "llama_context:      CUDA0 compute buffer size =   100.00 MiB",
         "llama_context:      CUDA1 compute buffer size =   400.00 MiB",

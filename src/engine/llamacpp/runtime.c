@@ -10,19 +10,9 @@ static uint64_t constant(const sm_constants *constants, const char *name)
     return sm_from_real(sm_constant(constants, "llamacpp", name));
 }
 
-/* The driver reserves local memory for every thread that can be resident (CUDA programming guide, table of
- * compute capabilities). */
-static uint64_t threads_per_multiprocessor(uint32_t capability)
-{
-    if (capability == 75)
-        return 1024;
-    return capability <= 70 || capability == 80 || (capability >= 90 && capability < 110) ? 2048 : 1536;
-}
-
 uint64_t lc_runtime_context_bytes(const sm_constants *constants, const sm_gpu *gpu)
 {
-    return sm_mul3(gpu->multiprocessors, threads_per_multiprocessor(gpu->capability),
-                   constant(constants, "context_bytes_per_thread"));
+    return sm_mul(sm_gpu_resident_threads(gpu), constant(constants, "context_bytes_per_thread"));
 }
 
 uint64_t lc_runtime_gpu_bytes(const sm_constants *constants, const sm_gpu *gpu)

@@ -130,12 +130,7 @@ sm_sglang_overhead sm_sglang_overhead_of(const sm_sglang *sglang, size_t stage)
 
 static uint64_t unmeasured(const sm_sglang *sglang, bool applies, uint64_t bytes, const char *code, const char *what)
 {
-    if (!applies)
-        return 0;
-    sm_notes_add(&sglang->outcome->assumptions, code,
-                 "No measured start-up stands behind %s, so the range is %s wider each way.", what,
-                 sm_size_text(bytes).text);
-    return bytes;
+    return sm_outcome_unmeasured(sglang->outcome, applies, bytes, code, what);
 }
 
 uint64_t sm_sglang_doubt_bytes(const sm_sglang *sglang, const sm_sglang_weights *weights)

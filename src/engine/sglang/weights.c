@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "engine/loading.h"
 #include "engine/sglang/sglang.h"
 
 /* One model being loaded on one rank: the target, or its drafter. */
@@ -45,12 +46,8 @@ static bool loads(const loader *load, const sm_weights *row)
 static uint64_t cast_bytes(const loader *load, const sm_weights *row)
 {
     const sm_sglang_options *options = &load->sglang->options;
-    if (!sm_dtype_is_wide_float(row->dtype))
-        return row->bytes;
-    if (row->part == SM_PART_SCALE) /* 8-bit kernels read float32 scales */
-        return sm_mul(row->elements, load->model->quantization.activation_bits == 8 ? 4 : options->element_bytes);
     bool online = options->online_fp8 && row->component == SM_COMPONENT_LANGUAGE && sm_weights_are_linear(row);
-    return sm_mul(row->elements, online ? 1 : options->element_bytes);
+    return sm_cast_bytes(load->model, row, online ? 1 : options->element_bytes);
 }
 
 static uint64_t row_bytes(const loader *load, const sm_weights *row)
@@ -74,17 +71,12 @@ static uint64_t tensor_slack(const loader *load, uint64_t bytes)
     return bytes > SM_MIB ? sm_scale(bytes, load->small_tensor_waste) : 0;
 }
 
-/* The engine fuses query, key and value into one tensor, and gate and up into another. */
 static uint64_t layer_slack(const loader *load, const uint64_t *matrix_bytes, bool gated)
 {
-    static const sm_role feed_forward[] = {SM_ROLE_MLP, SM_ROLE_EXPERT, SM_ROLE_SHARED_EXPERT, SM_ROLE_STATE};
-    uint64_t fused =
-        sm_add(sm_add(matrix_bytes[SM_ROLE_QUERY], matrix_bytes[SM_ROLE_KEY_VALUE]), matrix_bytes[SM_ROLE_QKV]);
-    uint64_t slack = sm_add(tensor_slack(load, fused), tensor_slack(load, matrix_bytes[SM_ROLE_ATTENTION_OUT]));
-    for (size_t i = 0; i < SM_COUNT(feed_forward); i++) {
-        uint64_t bytes = matrix_bytes[feed_forward[i]], down = bytes / (gated ? 3 : 2);
-        slack = sm_add(slack, sm_add(tensor_slack(load, down), tensor_slack(load, bytes - down)));
-    }
+    uint64_t tensor_bytes[SM_FUSED_TENSORS], slack = 0;
+    sm_fuse_layer(matrix_bytes, gated, tensor_bytes);
+    for (size_t i = 0; i < SM_FUSED_TENSORS; i++)
+        slack = sm_add(slack, tensor_slack(load, tensor_bytes[i]));
     return slack;
 }
 
@@ -168,17 +160,15 @@ static sm_sglang_weights load_model(const loader *load)
     return weights;
 }
 
-/* A head borrows the target's embedding, and its output head unless it predicts a vocabulary of its own. */
+/* A head borrows the target's embedding. */
 static uint64_t draft_bytes(loader load)
 {
     const sm_model *target = load.model, *draft = load.sglang->options.draft;
     load.model = draft;
     load.first_layer = 0;
     load.end_layer = draft->layer_count;
-    load.embeds = load.emits = strcmp(load.sglang->options.speculative_algorithm, "STANDALONE") == 0;
-    for (const sm_weights *row = draft->weights; row < draft->weights + draft->weight_count; row++)
-        load.emits |= row->role == SM_ROLE_HEAD && row->part == SM_PART_MATRIX &&
-                      row->elements != sm_mul(target->vocab_size, target->hidden_size);
+    load.embeds = strcmp(load.sglang->options.speculative_algorithm, "STANDALONE") == 0;
+    load.emits = load.embeds || sm_draft_has_own_head(target, draft);
     return load_model(&load).bytes;
 }
 

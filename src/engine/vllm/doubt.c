@@ -10,12 +10,7 @@ typedef struct doubt {
 
 static void unmeasured(doubt *sum, bool applies, uint64_t bytes, const char *code, const char *what)
 {
-    if (!applies)
-        return;
-    sum->bytes = sm_add(sum->bytes, bytes);
-    sm_notes_add(&sum->vllm->outcome->assumptions, code,
-                 "No measured start-up stands behind %s, so the range is %s wider each way.", what,
-                 sm_size_text(bytes).text);
+    sum->bytes = sm_add(sum->bytes, sm_outcome_unmeasured(sum->vllm->outcome, applies, bytes, code, what));
 }
 
 static void doubt_platform(doubt *sum, uint64_t estimated_bytes)

@@ -28,12 +28,6 @@ static bool is_hopper_or_later(const sm_vllm *vllm)
     return sm_vllm_generation(vllm) == 9 || sm_vllm_generation(vllm) == 10;
 }
 
-static uint64_t resident_threads(const sm_gpu *gpu)
-{
-    bool large = gpu->capability == 70 || gpu->capability == 80 || (gpu->capability >= 90 && gpu->capability < 110);
-    return sm_mul(gpu->multiprocessors, large ? 2048 : gpu->capability == 75 ? 1024 : 1536);
-}
-
 /* Replicas of a dense model are engines apart; those of a mixture share its experts. */
 static bool uses_nccl(const sm_vllm *vllm)
 {
@@ -46,7 +40,7 @@ static bool uses_nccl(const sm_vllm *vllm)
 static uint64_t context_bytes(const sm_vllm *vllm, const sm_gpu *gpu)
 {
     uint64_t bytes = sm_add(constant_bytes(vllm, "context_bytes"),
-                            sm_mul(resident_threads(gpu), constant_bytes(vllm, "context_thread_bytes")));
+                            sm_mul(sm_gpu_resident_threads(gpu), constant_bytes(vllm, "context_thread_bytes")));
     if (uses_nccl(vllm))
         bytes = sm_add(bytes, constant_bytes(vllm, is_hopper_or_later(vllm) ? "nccl_nvswitch_bytes" : "nccl_bytes"));
     return bytes;

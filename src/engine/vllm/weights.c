@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "engine/loading.h"
 #include "engine/vllm/vllm.h"
 
 /* One model being loaded on one rank: the target, or its drafter. */
@@ -62,13 +63,11 @@ static bool loads(const loader *load, const sm_weights *row)
 static uint64_t cast_bytes(const loader *load, const sm_weights *row)
 {
     const sm_vllm_options *options = &load->vllm->options;
-    if (!sm_dtype_is_wide_float(row->dtype))
-        return row->bytes;
-    if (row->part == SM_PART_SCALE) /* 8-bit kernels read float32 scales */
-        return sm_mul(row->elements, load->model->quantization.activation_bits == 8 ? 4 : options->element_bytes);
     bool online = load->is_target && options->online_bits > 0 && sm_weights_are_linear(row) &&
+                  sm_dtype_is_wide_float(row->dtype) &&
                   (row->role == SM_ROLE_EXPERT || strcmp(options->quantization, "experts_int8") != 0);
-    return online ? sm_scale(row->elements, options->online_bits / 8) : sm_mul(row->elements, options->element_bytes);
+    return online ? sm_scale(row->elements, options->online_bits / 8)
+                  : sm_cast_bytes(load->model, row, options->element_bytes);
 }
 
 /* ---- A rank's share ---- */
@@ -149,18 +148,12 @@ static uint64_t tensor_slack(const sm_vllm *vllm, uint64_t bytes)
     return !vllm->gpu || bytes < 10 * SM_MIB || splits ? 0 : slack;
 }
 
-/* The engine fuses query, key and value into one tensor, and gate and up into another. */
 static uint64_t layer_slack(const loader *load, const uint64_t *matrix_bytes)
 {
-    static const sm_role feed_forward[] = {SM_ROLE_MLP, SM_ROLE_EXPERT, SM_ROLE_SHARED_EXPERT};
-    const sm_vllm *vllm = load->vllm;
-    uint64_t fused =
-        sm_add(sm_add(matrix_bytes[SM_ROLE_QUERY], matrix_bytes[SM_ROLE_KEY_VALUE]), matrix_bytes[SM_ROLE_QKV]);
-    uint64_t slack = sm_add(tensor_slack(vllm, fused), tensor_slack(vllm, matrix_bytes[SM_ROLE_ATTENTION_OUT]));
-    for (size_t i = 0; i < SM_COUNT(feed_forward); i++) {
-        uint64_t bytes = matrix_bytes[feed_forward[i]], down = bytes / (load->model->gated_mlp ? 3 : 2);
-        slack = sm_add(slack, sm_add(tensor_slack(vllm, down), tensor_slack(vllm, bytes - down)));
-    }
+    uint64_t tensor_bytes[SM_FUSED_TENSORS], slack = 0;
+    sm_fuse_layer(matrix_bytes, load->model->gated_mlp, tensor_bytes);
+    for (size_t i = 0; i < SM_FUSED_TENSORS; i++)
+        slack = sm_add(slack, tensor_slack(load->vllm, tensor_bytes[i]));
     return slack;
 }
 
@@ -254,13 +247,7 @@ static uint64_t draft_bytes(const sm_vllm *vllm)
 {
     const sm_model *draft = vllm->options.draft;
     bool whole = vllm->options.drafter == SM_VLLM_DRAFT_MODEL;
-    /* A head borrows the target's output head too, unless it predicts a vocabulary of its own, as EAGLE 3 does. */
-    bool emits = whole;
-    for (size_t i = 0; i < draft->weight_count; i++) {
-        const sm_weights *row = &draft->weights[i];
-        emits |= row->role == SM_ROLE_HEAD && row->part == SM_PART_MATRIX &&
-                 row->elements != sm_mul(vllm->model->vocab_size, vllm->model->hidden_size);
-    }
+    bool emits = whole || sm_draft_has_own_head(vllm->model, draft);
     loader load = {.vllm = vllm, .model = draft, .end_layer = draft->layer_count, .embeds = whole, .emits = emits};
     return load_model(&load).bytes;
 }
