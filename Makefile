@@ -2,7 +2,7 @@
 PYTHON = .venv/bin/python
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all run test test-engines sanitize fuzz lint coverage bench wheel clean for-tests
+.PHONY: all run test test-engines sanitize fuzz lint coverage bench wheel clean for-tests engines
 
 all:
 	@scripts/install-deps.sh build
@@ -21,10 +21,12 @@ test: for-tests
 	ctest --test-dir build --output-on-failure
 	$(PYTHON) -m pytest -q --ignore=tests/engines
 
-test-engines: for-tests
+engines: for-tests
 	scripts/setup-llamacpp.sh
 	scripts/setup-valkey.sh
 	scripts/setup-vllm.sh
+
+test-engines: engines
 	$(PYTHON) -m pytest -q tests/engines
 
 sanitize: for-tests
@@ -43,8 +45,15 @@ coverage: for-tests
 	@scripts/install-deps.sh check
 	scripts/coverage.sh
 
-bench: for-tests
-	$(PYTHON) bench/plan.py
+# A missed target fails the whole, but only after the rest have run.
+BENCHMARKS = plan hub limits sampling store store_scale resident startup connector
+bench: engines
+	scripts/with-vllm.sh python bench/kv_pages.py
+	@status=0; for name in $(BENCHMARKS); do \
+		printf '\n== %s\n' $$name; python=$(PYTHON); \
+		[ $$name != connector ] || python='scripts/with-vllm.sh python'; \
+		$$python bench/$$name.py || status=1; \
+	done; exit $$status
 
 wheel:
 	@scripts/install-deps.sh test
