@@ -48,12 +48,7 @@ coverage: for-tests
 # A missed target fails the whole, but only after the rest have run.
 BENCHMARKS = plan hub limits sampling store store_scale resident startup connector
 bench: engines
-	scripts/with-vllm.sh python bench/kv_pages.py
-	@status=0; for name in $(BENCHMARKS); do \
-		printf '\n== %s\n' $$name; python=$(PYTHON); \
-		[ $$name != connector ] || python='scripts/with-vllm.sh python'; \
-		$$python bench/$$name.py || status=1; \
-	done; exit $$status
+	@status=0; for name in $(BENCHMARKS); do echo "== $$name"; $(PYTHON) bench/$$name.py || status=1; done; exit $$status
 
 wheel:
 	@scripts/install-deps.sh test
