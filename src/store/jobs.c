@@ -6,8 +6,9 @@
 #include "store/batch.h"
 #include "store/state.h"
 
-/* A run is one pipeline. A small one is not worth a second connection, and the server buffers the whole of a large. */
-enum { RUN_BLOCKS = SM_REMOTE_MOST_FETCHED, LEAST_RUN_BYTES = 4 << 20, MOST_RUN_BYTES = 64 << 20 };
+/* A run is one pipeline. The server copies all its replies before it sends any, which is quickest while they fit in the
+ * processor's cache. */
+enum { RUN_BLOCKS = SM_REMOTE_MOST_FETCHED, RUN_BYTES = 2 << 20 };
 
 struct sm_store_job {
     sm_batch batch;
@@ -94,12 +95,10 @@ static void leave_list(sm_store *store, sm_job_list *list, sm_store_job *job)
     release(job, true);
 }
 
-static size_t run_length(const sm_store *store, const sm_store_job *job)
+static size_t run_length(const sm_store_job *job)
 {
-    uint64_t share = sm_ceil_div(job->total, store->options.threads);
-    uint64_t least = sm_ceil_div(LEAST_RUN_BYTES, job->batch.block_bytes);
-    uint64_t most = sm_min(sm_ceil_div(MOST_RUN_BYTES, job->batch.block_bytes), RUN_BLOCKS);
-    return sm_min(sm_min(sm_max(share, least), most), job->total - job->claimed);
+    uint64_t most = sm_min(sm_ceil_div(RUN_BYTES, job->batch.block_bytes), RUN_BLOCKS);
+    return sm_min(most, job->total - job->claimed);
 }
 
 static bool claim(worker *self, sm_job_list *list)
@@ -111,7 +110,7 @@ static bool claim(worker *self, sm_job_list *list)
         return false;
     self->job = job;
     self->first = job->claimed;
-    self->count = list == &self->store->fetches ? run_length(self->store, job) : 1;
+    self->count = list == &self->store->fetches ? run_length(job) : 1;
     job->claimed += self->count;
     return true;
 }

@@ -17,6 +17,7 @@ def lmcache_server(folder, chunk_tokens, log):
     port = free_port()
     command = ["lmcache", "server", "--host", "127.0.0.1", "--port", port, "--http-port", free_port()]
     command += ["--disable-observability", "--l1-size-gb", 1, "--eviction-policy", "LRU", "--chunk-size", chunk_tokens]
+    command += ["--supported-transfer-mode", "engine_driven"]
     command += ["--l2-store-policy", "skip_l1", "--l2-adapter", json.dumps({"type": "fs", "base_path": str(folder)})]
     config = {
         "kv_connector": "LMCacheMPConnector",
