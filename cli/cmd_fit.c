@@ -98,9 +98,10 @@ static void print_fit(const sm_doc *fit, const cli_planning *options)
     putchar('\n');
     print_limits(sm_doc_at(fit, "limits"), options->all);
     if (!sm_doc_count(setups)) {
-        puts("\nNo set-up holds that. Ask for a shorter --max-model-len or a lower --concurrency; `servemem plan` says "
-             "why\n"
-             "a given one fails.");
+        puts("\nNo set-up holds that.");
+        if (sm_doc_at(fit, "refusal"))
+            cli_print_wrapped(stdout, 0, sm_doc_string(fit, "refusal.message"));
+        puts("Try other GPUs, smaller weights or a smaller workload; `servemem plan` has advice for one set-up.");
         return;
     }
     printf("\n%sSet-ups that hold it, smallest first%s\n", cli_ansi(stdout, CLI_BOLD), cli_ansi(stdout, CLI_PLAIN));

@@ -175,16 +175,19 @@ static void print_pool(const sm_doc *plan)
 
 static void print_totals(const sm_doc *plan)
 {
+    uint64_t host_cache_bytes =
+        sm_doc_u64(plan, "host.breakdown.kv_pool_bytes") + sm_doc_u64(plan, "host.breakdown.recurrent_state_bytes");
     if (sm_doc_u64(plan, "kv.request_bytes"))
         print_pool(plan);
     else
-        printf("\n  Context    %s tokens, with no KV cache\n", count_at(plan, "kv.context_tokens").text);
+        printf("\n  Context    %s tokens, with %s\n", count_at(plan, "kv.context_tokens").text,
+               host_cache_bytes ? "the KV cache in host RAM" : "no KV cache");
     if (sm_doc_bool(plan, "fits"))
         printf("  In use     %s when ready, %s at the peak\n", size_at(plan, "memory.ready_bytes").text,
                size_at(plan, "memory.peak_bytes").text);
     if (sm_doc_u64(plan, "gpu.count") && sm_doc_u64(plan, "host.ready_bytes"))
-        printf("  Host RAM   %s, with %s of weights\n", size_at(plan, "host.ready_bytes").text,
-               size_at(plan, "host.breakdown.weights_bytes").text);
+        printf("  Host RAM   %s, with %s of weights and %s of cache\n", size_at(plan, "host.ready_bytes").text,
+               size_at(plan, "host.breakdown.weights_bytes").text, sm_size_text(host_cache_bytes).text);
     if (sm_doc_at(plan, "kv_store"))
         printf("  KV store   %s keeps %s tokens\n", size_at(plan, "kv_store.bytes").text,
                count_at(plan, "kv_store.tokens").text);

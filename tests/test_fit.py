@@ -63,3 +63,9 @@ def test_a_gguf_folder_is_searched_from_its_largest_quantisation_down(cli, tmp_p
     for setup in setups:
         plan = cli.plan("--gpu", f"{setup['gpu']['count']}x4090", "--", *setup["command"])
         assert plan["fits"] and plan["kv"]["usable_tokens"] >= 2 * 8192 and not plan["warnings"]
+
+
+def test_a_card_that_cannot_hold_the_workload_says_what_it_can(cli):
+    words = ("--engine", "sglang", "--gpu", "1xh100", "--max-model-len", "4k", "--concurrency", 200)
+    assert 50 < cli.json("fit", "Qwen/Qwen3.5-4B", *words)["limits"][0]["most_requests"]["concurrency"] < 200
+    assert cli.json("fit", "deepseek-ai/DeepSeek-V3", "--gpu", "4090")["refusal"]["code"] == "weights_too_large"

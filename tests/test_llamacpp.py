@@ -264,3 +264,8 @@ def test_an_unknown_architecture_is_sized_from_its_metadata_with_a_warning(plan)
     found = plan(Gguf(renamed | {"general.architecture": "novel"}, model.tensors))
     assert found["memory"] == plan(model)["memory"]
     assert {"unknown_family", "graph_assumed"} <= set(codes(found["warnings"]))
+
+
+def test_a_cache_on_the_host_is_shown_there(cli, tmp_path):
+    screen = cli.run("plan", llama_8b().write(tmp_path / "m.gguf"), "--gpu", "4090", "-ngl", 0, "-c", 8192).stdout
+    assert "the KV cache in host RAM" in screen and "1.00 GiB of cache" in screen

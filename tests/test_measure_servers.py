@@ -253,12 +253,17 @@ def test_vary_replaces_flags_and_variables_in_every_combination(bench):
     [
         ("enforce-eager=on,off", ["--enforce-eager"], [["--enforce-eager"], []]),
         ("tensor-parallel-size=1", ["-tp", "2"], [["--tensor-parallel-size", "1"]]),
+        ("tp=1", ["--tensor-parallel-size", "2"], [["-tp", "1"]]),
         ('-cc={"a":1,"b":2},', [], [["-cc", '{"a":1,"b":2}'], []]),
     ],
 )
 def test_vary_knows_the_engines_spellings(bench, vary, given, expected):
     runs = bench.series(f"--vary={vary}", "--", *VLLM, *given)
     assert [run["command"][run["command"].index("0") + 1 :] for run in runs] == expected
+
+
+def test_an_alias_is_not_taken_for_the_model(bench):
+    assert bench.run("--", *LLAMACPP, "--alias", "served")["model"]["id"] == "missing.gguf"
 
 
 def test_a_flag_that_a_script_drops_is_reported(bench):

@@ -111,3 +111,24 @@ def test_a_store_keeps_its_size_in_whole_blocks(cli):
     token_bytes = 36 * 8 * 128 * 2 * 2  # layers, KV heads, head size, K and V, bfloat16
     assert 0.95 < store["tokens"] * token_bytes / (100 * GIB) <= 1
     assert store["tokens"] == store["blocks"] * store["block_tokens"]
+
+
+@pytest.mark.parametrize("line", ["CUDA_VISIBLE_DEVICES=1 vllm serve", "docker run --gpus device=1 vllm/vllm-openai"])
+def test_a_line_picks_its_card_from_a_list(cli, line):
+    plan = cli.plan("--gpu", "4090,3060", "--", f"{line} Qwen/Qwen3-8B --max-model-len 4k")
+    assert (plan["gpu"]["name"], plan["refusal"]["code"]) == ("RTX 3060", "weights_too_large")
+
+
+def test_hidden_and_idle_gpus_are_named(cli):
+    assert "hides every GPU" in cli.error(
+        "plan", "--gpu", "h100", "--", "CUDA_VISIBLE_DEVICES= vllm serve Qwen/Qwen3-8B"
+    )
+    assert "use 1 of the 8 GPUs" in cli.run("plan", "Qwen/Qwen3-8B", "--gpu", "8xh100").stdout
+
+
+def test_printed_lines_override_a_config_file_s_parallel_size(cli, tmp_path):
+    (tmp_path / "serve.yaml").write_text("tensor_parallel_size: 3\n")
+    words = ("Qwen/Qwen3-8B", "--gpu", "h100", "--config", tmp_path / "serve.yaml")
+    offers = [*cli.plan(*words)["advice"], *cli.json("fit", *words)["setups"]]
+    assert all(cli.plan("--gpu", "h100", "--", *offer["command"])["fits"] for offer in offers)
+    assert "--tensor-parallel-size 1" in [offer.get("changes") for offer in offers]

@@ -55,3 +55,12 @@ def test_importing_loads_neither_the_library_nor_an_engine(root):
     check = "import servemem, sys; assert not {'torch', 'vllm'} & set(sys.modules)"
     env = {**os.environ, "PYTHONPATH": str(root / "python"), "SERVEMEM_LIBRARY": "/nonexistent"}
     assert subprocess.run([sys.executable, "-c", check], env=env).returncode == 0
+
+
+def test_saving_the_version_and_sizes_as_floats(cli, tmp_path):
+    plan = servemem.plan(MODEL, gpu="h200", save=tmp_path / "saved.json")
+    assert servemem.plan(tmp_path / "saved.json", gpu="h200").memory.weights_bytes == plan.memory.weights_bytes
+    assert servemem.__version__ in cli.run("--version").stdout
+    servemem.Store(tmp_path / "store", disk_bytes=2e9).close()
+    with pytest.raises(servemem.InputError, match="whole number"):
+        servemem.Store(tmp_path / "store", disk_bytes=2.5)

@@ -91,3 +91,13 @@ def test_the_sample_is_read_as_it_is(cli, shared):
     assert len(lines) == 1 + 6
     assert lines[1].startswith("cold-shim-on 1 93.77 s 6.58x 8.30 GiB 8.30 GiB aot_shim=1")
     assert lines[6].endswith("max_model_len=1024 kv_cache_memory_bytes=67108864")
+
+
+def test_plain_commands_are_told_apart_by_their_words_and_their_end(cli, tmp_path):
+    for command in (["sleep", "0.01"], ["false"]):
+        cli.run("measure", "-o", tmp_path / "runs.jsonl", "--", *command)
+    groups = cli.json("report", tmp_path / "runs.jsonl")["groups"]
+    assert [(group["label"], group["outcome"]) for group in groups] == [
+        ("sleep 0.01", "completed"),
+        ("false", "failed"),
+    ]

@@ -187,7 +187,8 @@ def test_graphs_cost_memory_unless_eager(plan):
         (QWEN, "-tp 3", "h100", "not_divisible"),
         (QWEN, "--max-model-len 64k", "h100", "beyond_model_length"),
         (QWEN, "--max-num-batched-tokens 64 --max-num-seqs 128", "h100", "batch_too_small"),
-        (QWEN, f"--kv-cache-memory-bytes {64 * GIB}", "h100", "warmup_out_of_memory"),
+        (QWEN, f"--kv-cache-memory-bytes {62 * GIB}", "h100", "warmup_out_of_memory"),
+        (QWEN, f"--kv-cache-memory-bytes {200 * GIB}", "h100", "pool_too_large"),
         ("Qwen/Qwen3.5-4B", "--max-model-len 8k --max-num-seqs 1024", "l4", "too_many_sequences"),
         ("Qwen/Qwen3-0.6B", "--dtype bfloat16", "t4", "unsupported_dtype"),
         ("Qwen/Qwen3-0.6B", "--kv-cache-dtype fp8", "t4", "unsupported_kv_cache_dtype"),
@@ -231,3 +232,8 @@ def test_ways_past_the_model_s_context(plan):
 def test_an_unknown_family_is_planned_from_its_keys_with_a_warning(plan):
     found = plan({**CONFIGS["Qwen/Qwen3-14B"], "model_type": "novel"}, "--max-model-len 8192")
     assert found["kv"]["request_bytes"] == 8192 * 40 * 4 * KIB and "unknown_family" in codes(found["warnings"])
+
+
+def test_a_narrow_fit_on_the_cpu_is_at_risk(plan):
+    found = plan(QWEN, "--host-memory 23.54GiB", "none")
+    assert found["at_risk"] and "tight_fit" in codes(found["warnings"]) and found["advice"]

@@ -7,7 +7,7 @@ enum { RUNS, OUTCOME, READY, RANGE, RELATIVE, COMPILE, FIRST_SIZE };
 
 static bool has_started(const sm_doc *group)
 {
-    return !strcmp(cli_text_at(group, "outcome"), "started");
+    return !strcmp(cli_text_at(group, "outcome"), "started") || !strcmp(cli_text_at(group, "outcome"), "completed");
 }
 
 sm_short_text cli_report_cell(const cli_report_table *table, const sm_doc *group, size_t column)

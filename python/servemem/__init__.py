@@ -1,5 +1,8 @@
 """Plan, measure and reuse the memory of vLLM, SGLang and llama.cpp."""
 
+import ctypes
+
+from . import _native
 from ._native import AccessError, Error, InputError, NetworkError, NotFoundError
 from .documents import Fit, Plan
 from .estimates import Estimate, KvCache, Listing, Result
@@ -26,3 +29,10 @@ __all__ = [
     "plan",
     "run",
 ]
+
+
+def __getattr__(name: str) -> str:
+    """`__version__` is the library's, which is loaded only when it is first needed."""
+    if name != "__version__":
+        raise AttributeError(f"module 'servemem' has no attribute {name!r}")
+    return str(_native.function("sm_version", ctypes.c_char_p)().decode())

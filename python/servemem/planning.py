@@ -18,6 +18,8 @@ def _flag_words(name: str, value: Any) -> list[str]:
     flag = name.replace("_", "-")
     if value is None:
         return []
+    if isinstance(value, bool) and name in _ON_OR_OFF:
+        value = "on" if value else "off"
     if isinstance(value, bool):
         return [f"--{flag}" if value else f"--no-{flag}"]
     flag = f"-{flag}" if name in _SHORT_FLAGS else f"--{flag}"
@@ -30,6 +32,7 @@ def _flag_words(name: str, value: Any) -> list[str]:
 
 
 _SHORT_FLAGS = frozenset(("tp", "pp", "dp", "c", "np", "b", "ub", "fa", "ctk", "ctv", "ngl", "ot", "ts"))
+_ON_OR_OFF = frozenset(("flash_attn", "fa", "fit"))
 _COMMA_LISTS = frozenset(("gpu", "gpu_memory", "gpu_used", "tensor_split", "ts"))
 
 
@@ -40,7 +43,7 @@ def _ask(
     command: str | Sequence[str] | None,
     options: dict[str, Any],
 ) -> Any:
-    calibrate = options.pop("calibrate", None)
+    calibrate, save = options.pop("calibrate", None), options.pop("save", None)
     words = [] if model is None else [os.fspath(model)]
     words += [word for name, value in options.items() for word in _flag_words(name, value)]
     words += flags
@@ -52,6 +55,10 @@ def _ask(
     try:
         types = (_POINTER, ctypes.c_size_t, _POINTER)
         _native.call("sm_request_add_words", types, request, len(words), _native.c_words(words))
+        if save is not None:
+            opened = _POINTER()
+            _native.call("sm_request_model", (_POINTER, _POINTER), request, ctypes.byref(opened))
+            _native.call("sm_model_save", (_POINTER, ctypes.c_char_p), opened, _native.c_text(save))
         if calibrate is not None:
             _native.call("sm_request_calibrate", (_POINTER, ctypes.c_char_p), request, _native.c_text(calibrate))
         _native.call(function, (_POINTER, _POINTER), request, ctypes.byref(doc))

@@ -98,7 +98,11 @@ def parse_size(size: int | str) -> int:
 
 
 def _whole(number: int, what: str, bits: int) -> int:
-    value = operator.index(number)
+    value = int(number) if isinstance(number, float) and number.is_integer() else number
+    try:
+        value = operator.index(value)
+    except TypeError:
+        raise InputError(f"{what} must be a whole number, not {number!r}") from None
     if not 0 <= value < 1 << bits:
         raise InputError(f"{what} must be between 0 and 2**{bits}, not {value}")
     return value

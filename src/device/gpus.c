@@ -111,6 +111,9 @@ static sm_status suggest(const char *name, const char *key, sm_error *error)
             nearest = gpu;
         }
     }
+    if (least > 3) /* more than one slip, so it is another card */
+        return sm_fail(error, SM_ERROR_USAGE, "unknown GPU '%.64s'; see `servemem list gpus`, or add --gpu-memory SIZE",
+                       name);
     return sm_fail(error, SM_ERROR_USAGE,
                    "unknown GPU '%.64s'; did you mean '%s'? See `servemem list gpus`, or add --gpu-memory SIZE", name,
                    nearest.name);

@@ -194,3 +194,9 @@ void sm_args_free(sm_args *args)
     sm_words_free(&args->variables);
     *args = (sm_args){.table = args->table};
 }
+
+void sm_args_set_degree(sm_args *args, const char *spelling, uint64_t degree)
+{
+    if (degree > 1 || (degree && sm_args_find(args, spelling)))
+        sm_args_set_count(args, spelling, degree);
+}

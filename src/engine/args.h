@@ -74,6 +74,9 @@ const char *sm_args_variable(const sm_args *args, const char *name);
 /* Replaces every use of a flag, in any spelling, with `spelling` and a value. */
 void sm_args_set(sm_args *args, const char *spelling, const char *value); /* NULL for a switch */
 void sm_args_set_count(sm_args *args, const char *spelling, uint64_t value);
+/* The same for a parallel size. 0 changes nothing, and 1 is written only over another value, which a --config file
+ * would otherwise bring back. */
+void sm_args_set_degree(sm_args *args, const char *spelling, uint64_t degree);
 void sm_args_remove(sm_args *args, const char *name);
 
 /* Reads the flag at words[*at] with its values, and moves `*at` past them. */

@@ -91,8 +91,9 @@ static void add_command(const sm_attempt *attempt, sm_json *run)
 
     sm_record_set_text(run, "engine.name", server->engine ? server->engine->name : attempt->engine_name.data);
     sm_record_set_text(run, "engine.version", attempt->engine_version.data);
+    const char *model = sm_server_model(server);
     if (!sm_doc_at(view(run), "model.id"))
-        sm_record_set_text(run, "model.id", attempt->served_model.data);
+        sm_record_set_text(run, "model.id", model ? model : attempt->served_model.data);
 }
 
 /* The log alone cannot tell whether a start was cut short; here that is known. */

@@ -160,6 +160,18 @@ sm_status sm_server_adopt(sm_server *server, pid_t pid, sm_error *error)
     return status;
 }
 
+const char *sm_server_model(const sm_server *server)
+{
+    static const char *const names[] = {"--hf-repo", "--model", "--model-path"};
+    for (size_t i = 0; server->engine && i < sizeof names / sizeof *names; i++)
+        if (sm_args_text(&server->args, names[i]))
+            return sm_args_text(&server->args, names[i]);
+    for (size_t i = 1; server->engine && i < server->words.count; i++)
+        if (strcmp(server->words.items[i - 1], "serve") == 0 && !sm_is_flag(server->words.items[i]))
+            return server->words.items[i];
+    return NULL;
+}
+
 void sm_server_free(sm_server *server)
 {
     sm_words_free(&server->words);

@@ -26,6 +26,9 @@ sm_status sm_server_read(sm_server *server, const sm_words *words, const sm_word
 /* If the process is an engine's server, which a script has started, it takes the place of `server`. */
 sm_status sm_server_adopt(sm_server *server, pid_t pid, sm_error *error);
 
+/* The model as the line names it, which an alias does not change; NULL when it names none. */
+const char *sm_server_model(const sm_server *server);
+
 void sm_server_free(sm_server *server);
 
 #endif

@@ -66,6 +66,9 @@ void sm_vary_apply_flag(const sm_vary *vary, const char *value, sm_words *comman
     const char *name = vary->name.data;
     const sm_engine *engine = sm_server_engine(command);
     const sm_flag *table = engine ? engine->flags : NULL;
+    const sm_flag *short_flag = table && sm_starts_with(name, "--") ? sm_flag_find(table, name + 1, NULL) : NULL;
+    if (short_flag && sm_word_in(name + 1, short_flag->names) && !sm_word_in(name, short_flag->names))
+        name++; /* "tp" is -tp */
     const sm_flag *flag = table ? sm_flag_find(table, name, NULL) : NULL;
     const sm_flag unknown = {name, SM_FLAG_OPTIONAL, SM_FLAG_UNMODELLED};
 

@@ -46,7 +46,7 @@ static sm_status offer_if_it_holds(adviser *a, const sm_setup *setup, const char
 static sm_status shorten(adviser *a, sm_setup *setup)
 {
     const sm_outcome *planned = &a->planned->outcome;
-    uint64_t most = sm_sub(planned->context_tokens, 1);
+    uint64_t most = planned->context_tokens; /* itself, where the flags ask for more than a request may use */
     if (planned->longest_context)
         most = sm_min(most, planned->longest_context);
     return sm_trial_maximise(a->bench, setup, &setup->context_tokens, most, &a->trial, a->error);
@@ -75,6 +75,14 @@ static sm_status advise_on_cache(adviser *a)
     return SM_OK;
 }
 
+static bool has_offered(const adviser *a, const char *code)
+{
+    for (size_t i = 0; i < sm_json_length(a->list); i++)
+        if (sm_word_in(code, sm_doc_string(sm_doc_item(sm_doc_of(a->list), i), "code")))
+            return true;
+    return false;
+}
+
 /* More GPUs can bring a fault of their own, or keep one that has nothing to do with size. Its remedy, where that costs
  * the user nothing, is better advice than yet more GPUs. */
 static sm_status try_with_remedy(adviser *a, const sm_setup *setup, bool *holds)
@@ -82,7 +90,7 @@ static sm_status try_with_remedy(adviser *a, const sm_setup *setup, bool *holds)
     SM_TRY(sm_trial_try(a->bench, setup, NULL, &a->trial, holds, a->error));
     for (size_t i = 0; !*holds && i < a->trial.outcome.suggestion_count; i++) {
         sm_suggestion remedy = a->trial.outcome.suggestions[i];
-        if (a->trial.outcome.device_count > a->planned->outcome.device_count &&
+        if (a->trial.outcome.device_count > a->planned->outcome.device_count && !has_offered(a, remedy.code) &&
             sm_word_in(remedy.code, "lower_utilization lower_fraction expert_parallel"))
             return sm_trial_try(a->bench, setup, remedy.flags, &a->trial, holds, a->error);
     }

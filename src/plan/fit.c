@@ -24,7 +24,7 @@ static sm_status read_hardware(fitter *f, sm_error *error)
     sm_machine *machine = &f->machine;
     f->named = sm_machine_is_named(&subject->options);
     if (f->named)
-        return sm_machine_read(machine, &subject->options, subject->launch.visible_gpus, &subject->assumptions, error);
+        return sm_machine_read(machine, &subject->options, &subject->launch, &subject->assumptions, error);
     if (sm_args_find(&subject->options, "--gpu-used"))
         return sm_fail(error, SM_ERROR_USAGE, "--gpu-used needs --gpu, to say which card is in use");
     machine->hardware = (sm_hardware){.gpus = machine->gpus};
@@ -49,6 +49,9 @@ static sm_status plan_as_given(fitter *f, sm_error *error)
     if (outcome->context_tokens > f->model_context)
         sm_notes_add(&f->subject.warnings, "context_too_long", "The model allows %s tokens, and %s were asked for.",
                      sm_count_text(f->model_context).text, sm_count_text(outcome->context_tokens).text);
+    if (outcome->device_count > sm_max(outcome->replicas, 1))
+        sm_notes_add(&f->subject.warnings, "parallelism_searched",
+                     "fit chooses the tensor and pipeline sizes itself; `servemem plan` takes given ones.");
     return SM_OK;
 }
 
@@ -69,11 +72,10 @@ static void describe_setup(fitter *f, json_object *item, const sm_bench *bench, 
 }
 
 /* The limits of the named hardware as it stands: one card, or all of a list. */
-static sm_status add_limits(fitter *f, json_object *limits, const sm_quantization_choice *choice, bool small_cache,
+static sm_status add_limits(fitter *f, json_object *limits, const sm_quantization_choice *choice, sm_setup setup,
                             bool context_asked, uint64_t *longest, sm_error *error)
 {
     sm_bench bench = {&f->subject, choice->model, choice->served, f->machine.hardware};
-    sm_setup setup = {.concurrency = f->search.concurrency, .small_cache = small_cache};
     uint64_t gpus = sm_max(bench.hardware.count, 1);
     size_t best_way = 0;
     *longest = 0;
@@ -115,8 +117,13 @@ static sm_status search_named(fitter *f, sm_error *error)
     for (size_t i = 0; i < search->quantizations.count; i++) {
         for (int small_cache = 0; small_cache <= 1; small_cache++) {
             uint64_t longest;
-            SM_TRY(add_limits(f, limits, &search->quantizations.items[i], small_cache, context_asked, &longest, error));
+            const sm_quantization_choice *choice = &search->quantizations.items[i];
+            sm_setup setup = {.concurrency = search->concurrency, .small_cache = small_cache};
+            SM_TRY(add_limits(f, limits, choice, setup, context_asked, &longest, error));
             best = small_cache ? best : sm_max(best, longest);
+            setup.concurrency = 1; /* a card that never holds that many requests still has its limits */
+            if (!longest && search->concurrency > 1)
+                SM_TRY(add_limits(f, limits, choice, setup, context_asked, &longest, error));
         }
     }
     /* With no context asked for, the card's own limit is the workload. */
@@ -134,6 +141,24 @@ static sm_status search_table(fitter *f, sm_error *error)
     return SM_OK;
 }
 
+/* Why the named hardware, as it stands, refuses the workload; null when it only holds too little. */
+static sm_status add_refusal(fitter *f, sm_error *error)
+{
+    sm_search *search = &f->search;
+    sm_json_add_null(&f->json, f->json.root, "refusal");
+    if (search->count || !f->named || !search->quantizations.count)
+        return SM_OK;
+    const sm_quantization_choice *smallest = &search->quantizations.items[search->quantizations.count - 1];
+    sm_bench bench = {&f->subject, smallest->model, smallest->served, f->machine.hardware};
+    sm_setup setup = {.context_tokens = search->context_tokens, .concurrency = search->concurrency};
+    sm_setup_split(&setup, sm_max(bench.hardware.count, 1), 0);
+    bool holds;
+    SM_TRY(sm_trial_try(&bench, &setup, NULL, &search->trial, &holds, error));
+    if (search->trial.outcome.refusals.count)
+        sm_json_add_note(&f->json, f->json.root, "refusal", &search->trial.outcome.refusals.items[0]);
+    return SM_OK;
+}
+
 static sm_status add_setups(fitter *f, sm_error *error)
 {
     sm_search *search = &f->search;
@@ -142,6 +167,7 @@ static sm_status add_setups(fitter *f, sm_error *error)
     sm_json_add_u64(json, workload, "max_model_len", search->context_tokens);
     sm_json_add_u64(json, workload, "concurrency", search->concurrency);
     sm_json_add_bool(json, json->root, "fits", search->count > 0);
+    SM_TRY(add_refusal(f, error));
     json_object *setups = sm_json_add_array(json, json->root, "setups");
     sm_search_sort(search);
     for (size_t i = 0; i < search->count; i++) {

@@ -47,12 +47,22 @@ static size_t count_items(const char *list)
     return count;
 }
 
+static void set_devices(sm_launch *launch, const char *list)
+{
+    launch->visible_gpus = count_items(list);
+    snprintf(launch->devices, sizeof launch->devices, "%.*s", (int)strcspn(list, "\";"), list);
+}
+
 static void add_variable(sm_launch *launch, const char *word)
 {
     static const char visible[] = "CUDA_VISIBLE_DEVICES=";
     sm_words_addf(&launch->variables, "%.*s", (int)strlen(word) - sm_ends_with(word, ";"), word);
-    if (sm_starts_with(word, visible) && isalnum((unsigned char)word[strlen(visible)]))
-        launch->visible_gpus = count_items(word);
+    if (!sm_starts_with(word, visible))
+        return;
+    const char *list = word + strlen(visible);
+    launch->hides_gpus = !*list || *list == '-';
+    if (isalnum((unsigned char)*list))
+        set_devices(launch, list);
 }
 
 static void take_words(sm_launch *launch, const char *engine, const sm_words *line, size_t at)
@@ -104,7 +114,7 @@ static void note_container_option(sm_launch *launch, const char *name, const cha
     else if (!strcmp(name, "--gpus") && sm_parse_u64(value, &count))
         launch->visible_gpus = count;
     else if (!strcmp(name, "--gpus") && strstr(value, "device=") && !strstr(value, "all"))
-        launch->visible_gpus = count_items(value);
+        set_devices(launch, strstr(value, "device=") + strlen("device="));
 }
 
 /* Reads the options of `docker run`, and gives the place of the image. */

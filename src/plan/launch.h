@@ -8,6 +8,8 @@ typedef struct sm_launch {
     const char *engine;  /* the engine's name; NULL until one is recognised */
     char version[32];    /* from an image's tag, or "" */
     size_t visible_gpus; /* from `docker run --gpus` or CUDA_VISIBLE_DEVICES; 0 when the line does not say */
+    char devices[128];   /* their numbers or ids, with commas between; "" when the line gives none */
+    bool hides_gpus;     /* CUDA_VISIBLE_DEVICES is empty or -1 */
     sm_words words;      /* those that the engine's program gets */
     sm_words variables;  /* NAME=value */
     sm_words mounts;     /* HOST:CONTAINER */

@@ -205,6 +205,22 @@ static sm_status apply_sizes(sm_machine *machine, const sizes *totals, const siz
     return SM_OK;
 }
 
+/* Keeps the cards of a list that the line names by number. Numbers beyond the list are those of a larger machine, of
+ * which the list is then the visible part. */
+static void pick_devices(sm_machine *machine, const char *devices)
+{
+    sm_gpu picked[16];
+    size_t count = 0;
+    for (item found; next_item(&devices, &found); count++) {
+        uint64_t index;
+        if (count == SM_COUNT(picked) || !sm_parse_u64(found.text, &index) || index >= machine->hardware.count)
+            return;
+        picked[count] = machine->gpus[index];
+    }
+    memcpy(machine->gpus, picked, count * sizeof *picked);
+    machine->hardware.count = count;
+}
+
 bool sm_machine_is_named(const sm_args *options)
 {
     return sm_args_find(options, "--gpu") || sm_args_find(options, "--gpu-memory");
@@ -219,7 +235,7 @@ sm_status sm_machine_host_bound(const sm_args *options, uint64_t *bytes, sm_erro
     return text && !*bytes ? sm_fail(error, SM_ERROR_USAGE, "--host-memory must be above zero") : SM_OK;
 }
 
-sm_status sm_machine_read(sm_machine *machine, const sm_args *options, size_t visible_gpus, sm_notes *assumptions,
+sm_status sm_machine_read(sm_machine *machine, const sm_args *options, const sm_launch *launch, sm_notes *assumptions,
                           sm_error *error)
 {
     sm_hardware *hardware = &machine->hardware;
@@ -237,6 +253,8 @@ sm_status sm_machine_read(sm_machine *machine, const sm_args *options, size_t vi
         hardware->host_bytes = hardware->host_bytes ? hardware->host_bytes : sm_host_memory_bytes();
         return SM_OK;
     }
+    if (launch->hides_gpus)
+        return sm_fail(error, SM_ERROR_USAGE, "the line's CUDA_VISIBLE_DEVICES hides every GPU; give --gpu none");
     if (names) {
         SM_TRY(add_named(machine, names, &totals, assumptions, error));
     } else if (totals.count) {
@@ -244,10 +262,15 @@ sm_status sm_machine_read(sm_machine *machine, const sm_args *options, size_t vi
             describe_by_memory(NULL, totals.bytes[hardware->count], &machine->gpus[hardware->count], assumptions);
         hardware->open_ended = !totals.counted;
     } else {
-        SM_TRY(add_local(machine, sm_args_variable(options, "CUDA_VISIBLE_DEVICES"), assumptions, error));
+        const char *visible = *launch->devices ? launch->devices : sm_args_variable(options, "CUDA_VISIBLE_DEVICES");
+        SM_TRY(add_local(machine, visible, assumptions, error));
     }
-    size_t listed = totals.counted ? totals.count : used.counted ? used.count : visible_gpus;
+    size_t listed = totals.counted ? totals.count : used.counted ? used.count : launch->visible_gpus;
+    bool is_list = sm_machine_is_named(options) && !hardware->open_ended;
     if (hardware->open_ended && listed)
         repeat_first(machine, listed);
-    return apply_sizes(machine, &totals, &used, error);
+    SM_TRY(apply_sizes(machine, &totals, &used, error));
+    if (is_list && *launch->devices)
+        pick_devices(machine, launch->devices);
+    return SM_OK;
 }

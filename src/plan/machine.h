@@ -5,14 +5,15 @@
 #include "base/notes.h"
 #include "device/gpus.h"
 #include "engine/args.h"
+#include "plan/launch.h"
 
 typedef struct sm_machine {
     sm_gpu gpus[SM_MAX_DEVICES];
     sm_hardware hardware; /* points into `gpus` */
 } sm_machine;
 
-/* `options` are servemem's own. `visible_gpus`, unless 0, is how many a launch line lets the engine see. */
-sm_status sm_machine_read(sm_machine *machine, const sm_args *options, size_t visible_gpus, sm_notes *assumptions,
+/* `options` are servemem's own. The launch line may let the engine see fewer GPUs. */
+sm_status sm_machine_read(sm_machine *machine, const sm_args *options, const sm_launch *launch, sm_notes *assumptions,
                           sm_error *error);
 
 /* Whether the options name any hardware; without that, sm_machine_read asks the local driver. */

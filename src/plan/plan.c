@@ -48,6 +48,9 @@ static sm_status describe(sm_json *json, const sm_bench *bench, const sm_trial *
     SM_TRY(add_kv_store(json, bench, outcome, error));
     sm_document_add_devices(json, &bench->hardware, outcome);
     sm_command_add(json, json->root, bench, &trial->args);
+    if (!bench->hardware.open_ended && outcome->device_count && outcome->device_count < bench->hardware.count)
+        sm_notes_add(&bench->subject->assumptions, "idle_gpus", "These flags use %zu of the %zu GPUs.",
+                     outcome->device_count, bench->hardware.count);
     sm_document_add_notes(json, bench, outcome);
     return sm_advice_add(json, bench, trial, error);
 }
@@ -61,7 +64,7 @@ static sm_status plan_subject(sm_subject *subject, sm_trial *trial, sm_doc **pla
     bool named = sm_machine_is_named(&subject->options);
     if (!named)
         SM_TRY(sm_subject_open(subject, error));
-    SM_TRY(sm_machine_read(&machine, &subject->options, subject->launch.visible_gpus, &subject->assumptions, error));
+    SM_TRY(sm_machine_read(&machine, &subject->options, &subject->launch, &subject->assumptions, error));
     if (named)
         SM_TRY(sm_subject_open(subject, error));
 

@@ -32,10 +32,34 @@ static bool is_equal(const sm_doc *a, const sm_doc *b, const char *path)
     return json_object_equal((json_object *)sm_doc_at(a, path), (json_object *)sm_doc_at(b, path));
 }
 
+/* `measure` knows more than the start-up's own outcome: a request may have failed, or the command was no server. */
+static const char *outcome_of(const sm_doc *run)
+{
+    const char *outcome = sm_doc_string(run, "outcome");
+    if (sm_doc_type_of(sm_doc_at(run, "completed")) != SM_DOC_BOOL)
+        return outcome;
+    bool started = strcmp(sm_record_text(run, "outcome"), "started") == 0;
+    if (sm_doc_bool(run, "completed"))
+        return started ? outcome : "completed";
+    return started || strcmp(sm_record_text(run, "outcome"), "incomplete") == 0 ? "failed" : outcome;
+}
+
+static void add_label(sm_json *report, json_object *group, const sm_doc *run)
+{
+    const sm_doc *command = sm_doc_at(run, "command");
+    sm_buf label = {0};
+    sm_buf_puts(&label, sm_record_label(run));
+    for (size_t i = 0; !*sm_record_label(run) && i < sm_doc_count(command); i++)
+        sm_buf_printf(&label, "%s%s", i ? " " : "", sm_record_text(sm_doc_item(command, i), ""));
+    sm_json_add_string(report, group, "label", sm_buf_text(&label));
+    report->failed |= label.failed;
+    sm_buf_free(&label);
+}
+
 /* Runs with the same text here repeat one set-up. */
 static void write_identity(sm_buf *text, const sm_doc *run)
 {
-    static const char *const paths[] = {"outcome", "startup.compile", "command", "flags", "settings"};
+    static const char *const paths[] = {"outcome", "completed", "startup.compile", "command", "flags", "settings"};
     sm_buf_truncate(text, 0);
     sm_buf_puts(text, sm_record_label(run));
     for (size_t i = 0; i < SM_COUNT(traits); i++)
@@ -54,8 +78,8 @@ static void add_groups(sm_json *report, const sm_doc *runs)
         json_object *members = sm_json_get(by_identity.root, sm_buf_text(&identity));
         if (!members) {
             json_object *group = sm_json_add_object(report, sm_json_get(report->root, "groups"), NULL);
-            sm_json_add_string(report, group, "label", sm_record_label(run));
-            sm_json_add_string(report, group, "outcome", sm_doc_string(run, "outcome"));
+            add_label(report, group, run);
+            sm_json_add_string(report, group, "outcome", outcome_of(run));
             sm_json_add_string(report, group, "compile", sm_doc_string(run, "startup.compile"));
             members = sm_json_add_array(report, group, "runs");
             sm_json_add_shared(&by_identity, by_identity.root, sm_buf_text(&identity), members);

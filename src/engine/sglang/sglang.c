@@ -87,20 +87,12 @@ static sm_status plan(const sm_engine_input *input, sm_outcome *outcome, sm_erro
     return status;
 }
 
-static void apply_degree(sm_args *args, const char *flag, uint64_t degree)
-{
-    if (degree > 1)
-        sm_args_set_count(args, flag, degree);
-    else if (degree)
-        sm_args_remove(args, flag);
-}
-
 static void apply(const sm_setup *setup, sm_args *args)
 {
     if (setup->context_tokens)
         sm_args_set_count(args, "--context-length", setup->context_tokens);
-    apply_degree(args, "--tp-size", setup->tensor_parallel);
-    apply_degree(args, "--pp-size", setup->pipeline_parallel);
+    sm_args_set_degree(args, "--tp-size", setup->tensor_parallel);
+    sm_args_set_degree(args, "--pp-size", setup->pipeline_parallel);
     if (setup->small_cache)
         sm_args_set(args, "--kv-cache-dtype", "fp8_e4m3");
     uint64_t requests = 2048; /* the least that the engine allows by itself */

@@ -339,11 +339,16 @@ uint64_t sm_vllm_cache_blocks(const sm_vllm *vllm, const sm_vllm_cache *cache, s
     return cache->block_bytes[stage] ? bytes / cache->block_bytes[stage] : UINT32_MAX;
 }
 
-bool sm_vllm_cache_suffices(const sm_vllm *vllm, const sm_vllm_cache *cache, uint64_t blocks)
+void sm_vllm_cache_check_range(const sm_vllm *vllm, const sm_vllm_cache *cache, uint64_t fewest)
 {
+    sm_outcome *outcome = vllm->outcome;
     uint64_t length = vllm->options.auto_length ? 1 : vllm->options.max_model_len;
-    return !cache->bucket_count ||
-           (holds_request(vllm, cache, blocks, length) && holds_graph_states(vllm, cache, blocks));
+    if (outcome->refusals.count ||
+        (holds_request(vllm, cache, fewest, length) && holds_graph_states(vllm, cache, fewest)))
+        return;
+    outcome->at_risk = true;
+    sm_notes_add(&outcome->warnings, "tight_fit", "At the low end of its range, %s, the pool is too small to start.",
+                 sm_size_text(outcome->kv.pool_low_bytes).text);
 }
 
 /* Through 0.20 the engine prints the blocks of one group, which understates a hybrid up to tenfold. */

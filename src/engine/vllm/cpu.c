@@ -215,8 +215,10 @@ sm_status sm_vllm_plan_cpu(sm_vllm *vllm, const sm_vllm_cache *cache, sm_error *
         sm_notes_add(&outcome->refusals, "weights_too_large", "The weights take %s on a host that has %s.",
                      sm_size_text(costs.weights_bytes).text, sm_size_text(vllm->input->hardware.host_bytes).text);
     sm_vllm_cache_settle(vllm, cache, tightest, blocks);
-    if (cache->bucket_count && !is_given)
+    if (cache->bucket_count && !is_given) {
         doubt_automatic_pool(vllm, &costs);
+        sm_vllm_cache_check_range(vllm, cache, sm_vllm_cache_blocks(vllm, cache, tightest, outcome->kv.pool_low_bytes));
+    }
     if (cache->bucket_count)
         suggest_pool(vllm, cache);
     add_assumptions(vllm);

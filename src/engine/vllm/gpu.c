@@ -252,7 +252,14 @@ static void check_warm_up(const sm_vllm *vllm, const stage_costs *costs)
     double wanted = (double)costs->graphs.bytes / 5; /* by which their size may be missed */
     if (spare >= wanted || outcome->refusals.count)
         return;
-    if (spare < 0) {
+    const sm_breakdown *device = &outcome->devices[outcome->fullest];
+    double room = spare_bytes(vllm, outcome->fullest) + (double)device->kv_pool_bytes + (double)device->graphs_bytes +
+                  (double)cached_bytes(vllm, costs);
+    if (room < (double)device->kv_pool_bytes) {
+        sm_notes_add(&outcome->refusals, "pool_too_large",
+                     "The pool that was asked for takes %s, and %s is free for it.",
+                     sm_size_text(device->kv_pool_bytes).text, sm_size_text(sm_from_real(room)).text);
+    } else if (spare < 0) {
         sm_notes_add(&outcome->refusals, "warmup_out_of_memory",
                      "The pool is allocated, but graph capture and the sampler's warm-up then need %s more than the "
                      "GPU has.",
@@ -297,12 +304,7 @@ static void fill_range(const sm_vllm *vllm, const sm_vllm_cache *cache, const st
     uint64_t fewest = pool_blocks(vllm, cache, stages, -1, &rank);
     outcome->kv.pool_low_bytes = sm_mul(fewest, cache->block_bytes[stage]);
     outcome->kv.pool_high_bytes = sm_mul(pool_blocks(vllm, cache, stages, 1, &rank), cache->block_bytes[stage]);
-    if (!outcome->refusals.count && !sm_vllm_cache_suffices(vllm, cache, fewest)) {
-        outcome->at_risk = true;
-        sm_notes_add(&outcome->warnings, "tight_fit",
-                     "At the low end of its range, %s, the pool is too small to start.",
-                     sm_size_text(outcome->kv.pool_low_bytes).text);
-    }
+    sm_vllm_cache_check_range(vllm, cache, fewest);
     uint64_t cold_bytes = stages[0].activations.profile_bytes - stages[0].activations.warm_bytes;
     if (cold_bytes >= SM_GIB / 10 && outcome->kv.pool_high_bytes > outcome->kv.pool_low_bytes)
         sm_notes_add(&outcome->assumptions, "cold_compile",

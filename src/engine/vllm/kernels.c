@@ -89,6 +89,10 @@ void sm_vllm_check_kernels(const sm_vllm *vllm)
     sm_vllm_traits traits = sm_vllm_traits_of(vllm->model);
     if (!sm_vllm_generation(vllm))
         return;
+    if (options->block_size % 16 && traits.attention && !traits.state) /* a hybrid's block is rounded up */
+        sm_notes_add(&vllm->outcome->warnings, "unsupported_block_size",
+                     "FlashAttention and Triton take blocks in multiples of 16 tokens, so vLLM may refuse this "
+                     "--block-size.");
     /* The wheels and images moved to CUDA 13, which has no Volta (pull request 39878). */
     require(vllm, sm_vllm_since(vllm, 20) ? 75 : 70, "unsupported_gpu", "This version of vLLM", "");
     if (options->dtype == SM_DTYPE_BF16 && !require(vllm, 80, "unsupported_dtype", "bfloat16", ""))

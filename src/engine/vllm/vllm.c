@@ -112,14 +112,8 @@ static void apply(const sm_setup *setup, sm_args *args)
 {
     if (setup->context_tokens)
         sm_args_set_count(args, "--max-model-len", setup->context_tokens);
-    if (setup->tensor_parallel > 1)
-        sm_args_set_count(args, "--tensor-parallel-size", setup->tensor_parallel);
-    else if (setup->tensor_parallel)
-        sm_args_remove(args, "--tensor-parallel-size");
-    if (setup->pipeline_parallel > 1)
-        sm_args_set_count(args, "--pipeline-parallel-size", setup->pipeline_parallel);
-    else if (setup->pipeline_parallel)
-        sm_args_remove(args, "--pipeline-parallel-size");
+    sm_args_set_degree(args, "--tensor-parallel-size", setup->tensor_parallel);
+    sm_args_set_degree(args, "--pipeline-parallel-size", setup->pipeline_parallel);
     if (setup->small_cache)
         sm_args_set(args, "--kv-cache-dtype", "fp8");
     uint64_t sequences = 256; /* the smallest default of any GPU */

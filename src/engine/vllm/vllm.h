@@ -244,8 +244,8 @@ sm_status sm_vllm_cache_form(const sm_vllm *vllm, sm_vllm_cache *cache, sm_error
 /* The blocks that a rank of `stage` gets from the bytes that are left for its cache. */
 uint64_t sm_vllm_cache_blocks(const sm_vllm *vllm, const sm_vllm_cache *cache, size_t stage, uint64_t bytes);
 
-/* Whether the engine accepts a pool of that many blocks. */
-bool sm_vllm_cache_suffices(const sm_vllm *vllm, const sm_vllm_cache *cache, uint64_t blocks);
+/* Marks the plan as at risk when the `fewest` blocks of its range would not do. */
+void sm_vllm_cache_check_range(const sm_vllm *vllm, const sm_vllm_cache *cache, uint64_t fewest);
 
 /* Settles a pool of `blocks`, the fewest that any rank has, as a rank of `stage` holds it: resolves
  * `--max-model-len auto`, makes the refusals, and fills in the outcome's `kv` (with a range of no width),

@@ -147,6 +147,9 @@ static sm_status read_number(const reader *in, size_t which, sm_json *run, doubl
                        in->row.line, name, text);
     if (kind == SM_NUMBER_BAD)
         sm_run_set_problem(run, "%s is \"%.40s\", which is not a number", name, text);
+    /* An engine does print a negative pool, when it refuses to start. */
+    else if (kind != SM_NUMBER_EMPTY && *value < 0 && strcmp(columns[which].path, "memory.weights_bytes") == 0)
+        sm_run_set_problem(run, "%s is %.40s, which is below zero", name, text);
     if (kind == SM_NUMBER_ROUNDED && !sm_record_has_note(sm_doc_of(run->root), "warnings", "rounded_numbers"))
         sm_run_add_note(run, "warnings", "rounded_numbers",
                         "sizes in scientific notation have lost digits, as a spreadsheet saves them; format those "
