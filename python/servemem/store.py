@@ -97,12 +97,13 @@ def parse_size(size: int | str) -> int:
     return value.value
 
 
-def _whole(number: int, what: str, bits: int) -> int:
-    value = int(number) if isinstance(number, float) and number.is_integer() else number
-    try:
-        value = operator.index(value)
-    except TypeError:
-        raise InputError(f"{what} must be a whole number, not {number!r}") from None
+def _whole(number: float, what: str, bits: int) -> int:
+    if not isinstance(number, float):
+        value = operator.index(number)
+    elif number.is_integer():
+        value = int(number)
+    else:
+        raise InputError(f"{what} must be a whole number, not {number!r}")
     if not 0 <= value < 1 << bits:
         raise InputError(f"{what} must be between 0 and 2**{bits}, not {value}")
     return value

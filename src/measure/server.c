@@ -34,6 +34,8 @@ static const sm_flag flags[] = {
     {"--ssl-cert-file", SM_FLAG_VALUE, SM_FLAG_MODELLED},
     {"--config", SM_FLAG_VALUE, SM_FLAG_MODELLED},
     {"--kv-cache-memory-bytes", SM_FLAG_VALUE, SM_FLAG_MODELLED},
+    {"--model --model-path --hf-repo -hf", SM_FLAG_VALUE, SM_FLAG_MODELLED},
+    {"-m", SM_FLAG_VALUE, SM_FLAG_MODELLED}, /* llama.cpp's model, but Python's module */
     {0},
 };
 
@@ -162,10 +164,9 @@ sm_status sm_server_adopt(sm_server *server, pid_t pid, sm_error *error)
 
 const char *sm_server_model(const sm_server *server)
 {
-    static const char *const names[] = {"--hf-repo", "--model", "--model-path"};
-    for (size_t i = 0; server->engine && i < sizeof names / sizeof *names; i++)
-        if (sm_args_text(&server->args, names[i]))
-            return sm_args_text(&server->args, names[i]);
+    const char *named = server->engine ? sm_args_text(&server->args, "--model") : NULL;
+    if (named || is_llamacpp(server))
+        return named ? named : sm_args_text(&server->args, "-m");
     for (size_t i = 1; server->engine && i < server->words.count; i++)
         if (strcmp(server->words.items[i - 1], "serve") == 0 && !sm_is_flag(server->words.items[i]))
             return server->words.items[i];
