@@ -20,9 +20,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 include(GNUInstallDirs)
 
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
-# Messages are cut to their buffers on purpose, so truncation is no fault.
+# Messages are cut to their buffers on purpose, and the rows of tables leave their last fields zero.
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla
-                    -Wno-format-truncation -Wno-unknown-warning-option -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+                    -Wno-format-truncation -Wno-missing-field-initializers -Wno-unknown-warning-option
+                    -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
 add_link_options(LINKER:--as-needed)
 if(SERVEMEM_WERROR)
   add_compile_options(-Werror)
