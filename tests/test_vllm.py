@@ -235,5 +235,5 @@ def test_an_unknown_family_is_planned_from_its_keys_with_a_warning(plan):
 
 
 def test_a_narrow_fit_on_the_cpu_is_at_risk(plan):
-    found = plan(QWEN, "--host-memory 23.54GiB", "none")
+    found = plan(QWEN, "--host-memory 23.54GiB --dtype half", "none")  # in bfloat16 it depends on this CPU
     assert found["at_risk"] and "tight_fit" in codes(found["warnings"]) and found["advice"]
