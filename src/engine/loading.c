@@ -31,3 +31,16 @@ bool sm_draft_has_own_head(const sm_model *target, const sm_model *draft)
             return true;
     return false;
 }
+
+sm_status sm_plan_overridden(const sm_engine_input *input, const char *overrides, sm_plan_model_fn plan_model,
+                             sm_outcome *outcome, sm_error *error)
+{
+    if (!overrides)
+        return plan_model(input, input->model, outcome, error);
+    sm_model *changed = NULL;
+    SM_TRY(sm_model_override(input->model, overrides, &changed, error));
+    sm_notes_extend(&outcome->warnings, &changed->warnings);
+    sm_status status = plan_model(input, changed, outcome, error);
+    sm_model_free(changed);
+    return status;
+}

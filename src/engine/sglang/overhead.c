@@ -128,11 +128,6 @@ sm_sglang_overhead sm_sglang_overhead_of(const sm_sglang *sglang, size_t stage)
 
 /* ---- The range ---- */
 
-static uint64_t unmeasured(const sm_sglang *sglang, bool applies, uint64_t bytes, const char *code, const char *what)
-{
-    return sm_outcome_unmeasured(sglang->outcome, applies, bytes, code, what);
-}
-
 uint64_t sm_sglang_doubt_bytes(const sm_sglang *sglang, const sm_sglang_weights *weights)
 {
     const sm_sglang_options *options = &sglang->options;
@@ -149,17 +144,21 @@ uint64_t sm_sglang_doubt_bytes(const sm_sglang *sglang, const sm_sglang_weights 
         sm_sglang_constant_bytes(sglang, "range_bytes"),
         weights->bytes / (model->format == SM_FORMAT_CONFIG ? 200 : 400),
         weights->repacking_bytes / 2,
-        unmeasured(sglang, !sm_sglang_since(sglang, 22), SM_GIB / 2, "unmeasured_version", "this version"),
-        unmeasured(sglang, generation < 8 || generation > 9, SM_GIB / 4, "unmeasured_gpu", "this GPU's generation"),
-        unmeasured(sglang, options->tensor_parallel * options->pipeline_parallel > 1, SM_GIB * 3 / 4,
-                   "unmeasured_tensor_parallel", "SGLang's communication buffers"),
-        unmeasured(sglang, options->quantization && model->quantization.method != SM_QUANT_MXFP4,
-                   sm_add(SM_GIB / 8, weights->bytes / 50), "unmeasured_quantization",
-                   "the kernels of this quantisation"),
-        unmeasured(sglang, options->multimodal && !measured_media, SM_GIB / 4, "unmeasured_encoder",
-                   "this family's encoder"),
-        unmeasured(sglang, options->speculative_algorithm, SM_GIB, "unmeasured_speculation", "speculative decoding"),
-        unmeasured(sglang, weights->offloaded_bytes, SM_GIB / 2, "unmeasured_offload", "CPU offload"),
+        sm_outcome_unmeasured(sglang->outcome, !sm_sglang_since(sglang, 22), SM_GIB / 2, "unmeasured_version",
+                              "this version"),
+        sm_outcome_unmeasured(sglang->outcome, generation < 8 || generation > 9, SM_GIB / 4, "unmeasured_gpu",
+                              "this GPU's generation"),
+        sm_outcome_unmeasured(sglang->outcome, options->tensor_parallel * options->pipeline_parallel > 1,
+                              SM_GIB * 3 / 4, "unmeasured_tensor_parallel", "SGLang's communication buffers"),
+        sm_outcome_unmeasured(sglang->outcome, options->quantization && model->quantization.method != SM_QUANT_MXFP4,
+                              sm_add(SM_GIB / 8, weights->bytes / 50), "unmeasured_quantization",
+                              "the kernels of this quantisation"),
+        sm_outcome_unmeasured(sglang->outcome, options->multimodal && !measured_media, SM_GIB / 4, "unmeasured_encoder",
+                              "this family's encoder"),
+        sm_outcome_unmeasured(sglang->outcome, options->speculative_algorithm, SM_GIB, "unmeasured_speculation",
+                              "speculative decoding"),
+        sm_outcome_unmeasured(sglang->outcome, weights->offloaded_bytes, SM_GIB / 2, "unmeasured_offload",
+                              "CPU offload"),
     };
     uint64_t sum = 0;
     for (size_t i = 0; i < SM_COUNT(parts); i++)

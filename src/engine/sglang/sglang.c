@@ -1,6 +1,8 @@
 /* SGLang 0.5; docs/sglang.md states the rules. */
 #include "engine/sglang/sglang.h"
 
+#include "engine/loading.h"
+
 static void write_count(sm_json *json, const char *key, uint64_t value)
 {
     if (value)
@@ -77,14 +79,7 @@ static sm_status plan(const sm_engine_input *input, sm_outcome *outcome, sm_erro
     if (!input->hardware.count)
         return sm_fail(error, SM_ERROR_UNSUPPORTED, "SGLang is modelled on GPUs only; name one with --gpu");
     const char *overrides = sm_args_text(input->args, "--json-model-override-args");
-    sm_model *changed = NULL;
-    if (overrides) {
-        SM_TRY(sm_model_override(input->model, overrides, &changed, error));
-        sm_notes_extend(&outcome->warnings, &changed->warnings);
-    }
-    sm_status status = plan_model(input, changed ? changed : input->model, outcome, error);
-    sm_model_free(changed);
-    return status;
+    return sm_plan_overridden(input, overrides, plan_model, outcome, error);
 }
 
 static void apply(const sm_setup *setup, sm_args *args)

@@ -1,6 +1,8 @@
 /* vLLM 0.15 to 0.33; docs/vllm.md states the rules. */
 #include "engine/vllm/vllm.h"
 
+#include "engine/loading.h"
+
 static void write_count(sm_json *json, const char *key, uint64_t value)
 {
     if (value)
@@ -79,18 +81,14 @@ static sm_status plan_model(const sm_engine_input *input, const sm_model *model,
     return SM_OK;
 }
 
-static sm_status override_model(const sm_engine_input *input, sm_model **model, sm_error *error)
+/* Every use of --hf-overrides, merged; NULL when there is none. Release it with sm_free. */
+static sm_status read_overrides(const sm_args *args, char **text, sm_error *error)
 {
     json_object *overrides;
-    SM_TRY(sm_args_json(input->args, "--hf-overrides", &overrides, error));
-    if (!overrides)
-        return SM_OK;
-    char *text;
-    sm_status status = sm_doc_json(sm_doc_of(overrides), SM_DOC_COMPACT, &text, error);
+    *text = NULL;
+    SM_TRY(sm_args_json(args, "--hf-overrides", &overrides, error));
+    sm_status status = overrides ? sm_doc_json(sm_doc_of(overrides), SM_DOC_COMPACT, text, error) : SM_OK;
     json_object_put(overrides);
-    SM_TRY(status);
-    status = sm_model_override(input->model, text, model, error);
-    sm_free(text);
     return status;
 }
 
@@ -99,12 +97,10 @@ static sm_status plan(const sm_engine_input *input, sm_outcome *outcome, sm_erro
     if (input->model->format == SM_FORMAT_GGUF)
         return sm_fail(error, SM_ERROR_UNSUPPORTED,
                        "vLLM is not modelled for GGUF files; use --engine llama.cpp, or the safetensors checkpoint");
-    sm_model *changed = NULL;
-    SM_TRY(override_model(input, &changed, error));
-    if (changed)
-        sm_notes_extend(&outcome->warnings, &changed->warnings);
-    sm_status status = plan_model(input, changed ? changed : input->model, outcome, error);
-    sm_model_free(changed);
+    char *overrides;
+    SM_TRY(read_overrides(input->args, &overrides, error));
+    sm_status status = sm_plan_overridden(input, overrides, plan_model, outcome, error);
+    sm_free(overrides);
     return status;
 }
 
